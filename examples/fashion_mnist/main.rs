@@ -1,0 +1,123 @@
+//! Fashion-MNIST through the four parts of burn-convoy: data, update, sync and batch-norm pass.
+//!
+//! ```sh
+//! cargo run --release --example fashion_mnist -- --help
+//! ```
+
+mod model;
+mod options;
+
+use std::{error::Error, fs, process::ExitCode};
+
+use burn::{
+    data::dataloader::DataLoader,
+    prelude::*,
+    train::{
+        SupervisedTraining,
+        metric::{AccuracyMetric, LossMetric},
+    },
+};
+use burn_convoy::{
+    Process,
+    data::{BlockRandomizerConfig, IdxBatch, IdxBatcher, IdxSource},
+    norm::BatchNormPassConfig,
+    optim::{Rule, UpdaterConfig},
+    train::{LocalSgdConfig, ProgressRenderer},
+    weights_hash,
+};
+use clap::Parser;
+use model::{CLASSES, Classifier, SIDE};
+use options::{Optimizer, Options, SyncMethod};
+
+fn main() -> ExitCode {
+    match run(Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: Options) -> Result<(), Box<dyn Error>> {
+    let device = options.backend.device()?;
+    device.seed(options.seed);
+    let model = options.model.init(&device.clone().autodiff());
+
+    // 1. Data: each epoch is a new shuffle, which the workers share between them.
+    let loader = |split| {
+        let source =
+            IdxSource::open_split(&options.data, split)?.require(&[SIDE, SIDE], CLASSES)?;
+        let randomizer = BlockRandomizerConfig::new(options.seed).init(source)?;
+        randomizer.loader(IdxBatcher::scaled(1.0 / 255.0), options.batch_size)
+    };
+    let (train, test) = (loader("train")?, loader("t10k")?);
+
+    // 2. Update: Burn's formulas, in one pass over memory.
+    let (rule, usual_lr) = match options.optimizer {
+        Optimizer::Adamw => (Rule::adamw(), 1e-3),
+        Optimizer::Sgd => (Rule::sgd(), 0.05),
+    };
+    let updater = UpdaterConfig::new(rule).init()?;
+
+    // Burn's own training setup. Of several MPI ranks, only the first writes to the workspace.
+    let process = Process::current()?;
+    let fresh = || std::env::temp_dir().join(format!("fashion-mnist-{}", std::process::id()));
+    let workspace = options.workspace.unwrap_or_else(fresh);
+    if process.rank == 0 {
+        fs::create_dir_all(&workspace)
+            .map_err(|error| format!("cannot create {}: {error}", workspace.display()))?;
+    }
+    let mut training = SupervisedTraining::new(&workspace, train.clone(), test.clone())
+        .metrics((AccuracyMetric::new(), LossMetric::new()))
+        .num_epochs(options.epochs);
+    if !cfg!(feature = "tui") {
+        training = training.renderer(Box::new(ProgressRenderer::new()));
+    }
+
+    // 3. Sync: the same call runs on threads, on MPI ranks, or on both.
+    let workers = options.workers.unwrap_or(if process.ranks == 1 { 2 } else { 1 });
+    let strategy = match options.sync {
+        SyncMethod::Average => {
+            LocalSgdConfig::new().with_workers(workers).with_sync_every(options.sync_every)
+        }
+    };
+    let trained = strategy.launch(training, model, updater, options.lr.unwrap_or(usual_lr))?;
+    let (samples_seen, samples_per_second) = (trained.samples_seen, trained.samples_per_second());
+    drop(trained.renderer);
+
+    // 4. Batch-norm statistics that fit the final weights, from all workers' data.
+    let pass = BatchNormPassConfig::new().with_workers(workers);
+    let model = pass.run(&trained.model, train, |model, batch| model.forward(batch.features))?;
+
+    if process.rank == 0 {
+        let file = workspace.join("model.bpk");
+        model
+            .clone()
+            .save_file(&file)
+            .map_err(|error| format!("cannot save {}: {error}", file.display()))?;
+        let accuracy = accuracy(&model, &*test.to_device(&device))?;
+        println!("model saved to {}", file.display());
+        println!("test accuracy {:.2} %, {samples_per_second:.0} samples/s", 100.0 * accuracy);
+        if options.json {
+            let results = serde_json::json!({
+                "test_accuracy": accuracy,
+                "samples_per_second": samples_per_second,
+                "samples_seen": samples_seen,
+                "weights_hash": format!("{:016x}", weights_hash(&model)),
+            });
+            println!("{results}");
+        }
+    }
+    Ok(())
+}
+
+fn accuracy(model: &Classifier, test: &dyn DataLoader<IdxBatch>) -> Result<f64, Box<dyn Error>> {
+    let mut correct = 0;
+    for batch in test.iter() {
+        let IdxBatch { features, labels } = batch?;
+        let guesses = model.forward(features).argmax(1).flatten(0, 1);
+        correct += guesses.equal(labels).int().sum().into_scalar::<i64>();
+    }
+    Ok(correct as f64 / test.num_items() as f64)
+}

@@ -1,0 +1,106 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use burn::tensor::Device;
+use clap::{Parser, ValueEnum};
+
+use crate::model::Architecture;
+
+/// Trains a classifier on Fashion-MNIST. Built with `--features mpi`, it also runs under `mpirun`.
+#[derive(Parser)]
+pub struct Options {
+    /// A folder with the four IDX files, plain or gzip [default: the bundled sample]
+    #[arg(long, value_name = "DIR", hide_default_value = true)]
+    #[arg(default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/fashion_mnist/data"))]
+    pub data: PathBuf,
+    /// The network to train
+    #[arg(long, default_value = "cnn")]
+    pub model: Architecture,
+    /// Worker threads in each process [default: 2, or 1 on each of several MPI ranks]
+    #[arg(long, value_name = "N")]
+    pub workers: Option<usize>,
+    /// Passes over the training data
+    #[arg(long, default_value_t = 3)]
+    pub epochs: usize,
+    /// Decides the first weights and the order of the data
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Images in each worker's batch
+    #[arg(long, default_value_t = 64)]
+    pub batch_size: usize,
+    /// The update rule; SGD has no momentum
+    #[arg(long, default_value = "adamw")]
+    pub optimizer: Optimizer,
+    /// The learning rate [default: 0.001 for AdamW, 0.05 for SGD]
+    #[arg(long, value_parser = learning_rate)]
+    pub lr: Option<f64>,
+    /// How the workers' models are brought together
+    #[arg(long, default_value = "average")]
+    pub sync: SyncMethod,
+    /// Steps between syncs
+    #[arg(long, value_name = "STEPS", default_value_t = 16)]
+    pub sync_every: usize,
+    /// Each needs the Cargo feature of its name
+    #[arg(long, default_value = DEFAULT_BACKEND)]
+    pub backend: Backend,
+    /// Where the logs and the model go [default: a new temporary folder]
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// End with the results as one line of JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn learning_rate(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|rate: &f64| rate.is_finite() && *rate >= 0.0)
+        .ok_or("give a number of at least 0")
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Optimizer {
+    Adamw,
+    Sgd,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SyncMethod {
+    /// The mean of the models, weighted by the samples that each saw
+    Average,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Backend {
+    Flex,
+    Ndarray,
+    Cuda,
+    Wgpu,
+}
+
+/// A backend that was asked for by its feature comes before the default one.
+const DEFAULT_BACKEND: &str = cfg_select! {
+    feature = "cuda" => "cuda",
+    feature = "wgpu" => "wgpu",
+    feature = "flex" => "flex",
+    _ => "ndarray",
+};
+
+impl Backend {
+    pub fn device(self) -> Result<Device, String> {
+        match self {
+            #[cfg(feature = "flex")]
+            Self::Flex => Ok(Device::flex()),
+            #[cfg(feature = "ndarray")]
+            #[expect(deprecated, reason = "Burn 0.22 still ships it")]
+            Self::Ndarray => Ok(Device::ndarray()),
+            #[cfg(feature = "cuda")]
+            Self::Cuda => Ok(Device::cuda(0)),
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu => Ok(Device::wgpu(burn::tensor::DeviceKind::DefaultDevice)),
+            #[allow(unreachable_patterns)]
+            missing => Err(format!("this backend needs `--features {missing:?}`").to_lowercase()),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! How bytes move between workers.
+//!
+//! A job is one or more processes, the [`World`](world::World), each running a [`Team`] of worker
+//! threads. For a collective, a team's threads meet, and the last to arrive does the work for all
+//! of them, including the exchange with other processes. Threads, MPI ranks and threads within
+//! ranks are thus one code path.
+
+mod collective;
+mod cores;
+mod error;
+mod meeting;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod sum;
+mod team;
+mod world;
+
+pub(crate) use collective::Comm;
+pub(crate) use error::Failure;
+pub use error::WorkerError;
+pub(crate) use team::Team;
+pub use world::Process;

@@ -1,0 +1,129 @@
+use std::{
+    any::Any,
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::OnceLock,
+};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::{
+    Comm, Failure, WorkerError,
+    cores::threads_per_worker,
+    meeting::Meeting,
+    world::{World, world},
+};
+
+/// Far above the cores of any host; a larger number is a typing error that would exhaust memory.
+const MAX_WORKERS: usize = 1024;
+/// A model that runs on the main thread must also run on a worker's.
+const STACK_BYTES: usize = 8 << 20;
+
+/// The workers of this process. Every rank creates its team, and calls its methods, in step.
+pub(crate) struct Team {
+    pub(super) world: &'static dyn World,
+    /// One pool for each worker. Burn's CPU kernels use the pool that they are called from.
+    pools: Vec<ThreadPool>,
+    /// Spans all the workers' cores, and runs only while the workers wait for it.
+    pub(super) collective_pool: ThreadPool,
+}
+
+impl Team {
+    pub fn new(workers: usize) -> Result<Self, WorkerError> {
+        if !(1..=MAX_WORKERS).contains(&workers) {
+            return Err(WorkerError::Count { workers, limit: MAX_WORKERS });
+        }
+        let world = world()?;
+        let threads = threads_per_worker(world, workers);
+        let pool = |name: String, threads| {
+            ThreadPoolBuilder::new()
+                .num_threads(threads)
+                .stack_size(STACK_BYTES)
+                .thread_name(move |_| name.clone())
+                .build()
+                .map_err(|error| WorkerError::Launch(format!("no thread for a worker: {error}")))
+        };
+        let first = world.rank() * workers;
+        let pools =
+            (first..first + workers).map(|worker| pool(format!("worker-{worker}"), threads));
+        let team = Self {
+            world,
+            pools: pools.collect::<Result<_, _>>()?,
+            collective_pool: pool(
+                "collective".into(),
+                (threads * workers).min(rayon::current_num_threads()),
+            )?,
+        };
+        team.agree("its number of workers", workers as u64)?;
+        Ok(team)
+    }
+
+    pub fn rank(&self) -> usize {
+        self.world.rank()
+    }
+
+    /// The number of workers on all ranks.
+    pub fn workers(&self) -> usize {
+        self.world.ranks() * self.pools.len()
+    }
+
+    /// The indices of this rank's workers.
+    pub fn local_workers(&self) -> Range<usize> {
+        self.rank() * self.pools.len()..(self.rank() + 1) * self.pools.len()
+    }
+
+    /// Checks that all ranks have the same `value`. All of them get the same answer.
+    pub fn agree(&self, what: &'static str, value: u64) -> Result<(), WorkerError> {
+        let values = self.world.all_gather(&[value]);
+        match values.iter().position(|&value| value != values[0]) {
+            Some(rank) => Err(WorkerError::Disagreement { rank, what }),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether `flag` is set on any rank.
+    pub fn any(&self, flag: bool) -> bool {
+        self.world.all_gather(&[flag.into()]).contains(&1)
+    }
+
+    /// Runs `job` on all local workers at once, each with its own input.
+    ///
+    /// The first worker to fail or panic stops the others, on every rank.
+    pub fn run<I: Send, O: Send>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+        job: impl Fn(&Comm, I) -> Result<O, Failure> + Sync,
+    ) -> Result<Vec<O>, WorkerError> {
+        let (meeting, failure) = (Meeting::new(self.pools.len()), OnceLock::new());
+        let mut outputs: Vec<Option<O>> = self.pools.iter().map(|_| None).collect();
+
+        let work = |seat, input| {
+            let comm = Comm { team: self, meeting: &meeting, failure: &failure, seat };
+            let worker = comm.worker();
+            let output = catch_unwind(AssertUnwindSafe(|| job(&comm, input)))
+                .map_err(|panic| WorkerError::Panicked { worker, message: message(&*panic) })
+                .and_then(|result| result.map_err(|cause| WorkerError::Failed { worker, cause }))
+                .map_err(|error| self.world.fail(failure.get_or_init(|| error)));
+            meeting.close();
+            output.ok()
+        };
+        std::thread::scope(|scope| {
+            for (seat, (input, output)) in inputs.into_iter().zip(&mut outputs).enumerate() {
+                let work = &work;
+                scope.spawn(move || *output = self.pools[seat].install(|| work(seat, input)));
+            }
+        });
+        match failure.into_inner() {
+            Some(error) => Err(error),
+            None => Ok(outputs.into_iter().flatten().collect()),
+        }
+    }
+}
+
+fn message(panic: &(dyn Any + Send)) -> String {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied());
+    text.unwrap_or("no message").into()
+}

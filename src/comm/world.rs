@@ -1,0 +1,97 @@
+use std::{env, sync::LazyLock};
+
+use super::{WorkerError, sum::Floats};
+
+/// This process's place among those that `mpirun` started. Alone, it is rank 0 of 1.
+///
+/// Every rank ends a run with the same model, so let rank 0 alone print and save it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Process {
+    /// The index of this process, from 0.
+    pub rank: usize,
+    /// The number of processes.
+    pub ranks: usize,
+}
+
+impl Process {
+    /// Finds out the place of this process. Under `mpirun` the first call starts MPI, which is
+    /// finalized when the process exits.
+    ///
+    /// # Errors
+    /// If the program was started on several ranks that cannot reach each other, as when it was
+    /// built without the `mpi` feature.
+    pub fn current() -> Result<Self, WorkerError> {
+        let world = world()?;
+        Ok(Self { rank: world.rank(), ranks: world.ranks() })
+    }
+}
+
+/// The processes of a job. All of them make the same calls in the same order.
+///
+/// The calls cannot fail: where a process is lost or out of step, the whole job is ended.
+pub(super) trait World: Send + Sync {
+    fn rank(&self) -> usize;
+
+    fn ranks(&self) -> usize;
+
+    /// Every rank's words, end to end in rank order. All ranks give the same number.
+    fn all_gather(&self, words: &[u64]) -> Vec<u64>;
+
+    /// Replaces `values` by their sum over the ranks, added as [`tree_sum`](super::sum::tree_sum) adds.
+    fn sum(&self, values: Floats<'_>);
+
+    /// Ends the other processes, and with them this one. Returns only if there are none.
+    fn fail(&self, error: &WorkerError);
+}
+
+struct Alone;
+
+impl World for Alone {
+    fn rank(&self) -> usize {
+        0
+    }
+
+    fn ranks(&self) -> usize {
+        1
+    }
+
+    fn all_gather(&self, words: &[u64]) -> Vec<u64> {
+        words.to_vec()
+    }
+
+    fn sum(&self, _values: Floats<'_>) {}
+
+    fn fail(&self, _error: &WorkerError) {}
+}
+
+/// Joins the job on first use. MPI can be started only once, so a process has one world.
+pub(super) fn world() -> Result<&'static dyn World, WorkerError> {
+    static WORLD: LazyLock<Result<&'static dyn World, String>> = LazyLock::new(join);
+    WORLD.clone().map_err(WorkerError::Launch)
+}
+
+fn join() -> Result<&'static dyn World, String> {
+    // Open MPI sets the first and MPICH's family the second; PMIx, as under Slurm, gives only a rank.
+    let number = |name| env::var(name).ok()?.parse::<usize>().ok();
+    let announced = number("OMPI_COMM_WORLD_SIZE").or_else(|| number("PMI_SIZE"));
+    let at_least = announced.or_else(|| Some(number("PMIX_RANK")? + 1));
+
+    #[cfg(feature = "mpi")]
+    if at_least.is_some()
+        && let Some(world) = super::mpi::join()?
+    {
+        return Ok(world);
+    }
+    let remedy = if cfg!(feature = "mpi") {
+        "use the launcher of the MPI library that the program was built with"
+    } else {
+        "build with burn-convoy's `mpi` feature"
+    };
+    match at_least {
+        Some(2..) => Err(format!(
+            "this process is one of several MPI ranks, but would train alone: {remedy}"
+        )),
+        _ => Ok(&Alone),
+    }
+}

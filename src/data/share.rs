@@ -1,0 +1,65 @@
+//! What workers need from a loader, ours or Burn's.
+
+use std::{hash::Hash, ops::Range, sync::Arc};
+
+use burn::{
+    data::{
+        dataloader::{DataLoader, DataLoaderIterator},
+        dataset::DatasetError,
+    },
+    tensor::Device,
+};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{BlockLoader, DataError, layout::even_part};
+
+/// The shares of the workers in `wanted`, out of `workers`. Reading them leaves `loader`'s sweep alone.
+pub(crate) fn shares<O: 'static>(
+    loader: &dyn DataLoader<O>,
+    wanted: Range<usize>,
+    workers: usize,
+    device: &Device,
+) -> Result<Vec<Arc<dyn DataLoader<O>>>, DataError> {
+    if let Some(ours) = BlockLoader::recognise(loader) {
+        return wanted.map(|worker| Ok(ours.share(worker, workers)?.to_device(device))).collect();
+    }
+    // Burn's loaders seed each slice from the one before, so every rank cuts all of them.
+    let slices: Vec<_> = (0..workers)
+        .map(|worker| even_part(loader.num_items(), worker, workers))
+        .map(|part| loader.slice(part.start, part.end))
+        .collect();
+    Ok(slices[wanted].iter().map(|slice| slice.to_device(device)).collect())
+}
+
+/// A hash that ranks have in common if their shares of `loader` will be disjoint.
+pub(crate) fn fingerprint<O: 'static>(loader: &dyn DataLoader<O>) -> u64 {
+    let mut hasher = Xxh3::new();
+    loader.num_items().hash(&mut hasher);
+    if let Some(ours) = BlockLoader::recognise(loader) {
+        ours.hash_order(&mut hasher);
+    }
+    hasher.digest()
+}
+
+/// One epoch of a loader, as batches with the number of records in each.
+pub(crate) struct Batches<'a, O> {
+    epoch: Box<dyn DataLoaderIterator<O> + 'a>,
+    delivered: usize,
+}
+
+impl<'a, O> Batches<'a, O> {
+    pub fn new(loader: &'a dyn DataLoader<O>) -> Self {
+        Self { epoch: loader.iter(), delivered: 0 }
+    }
+}
+
+impl<O> Iterator for Batches<'_, O> {
+    type Item = Result<(O, usize), DatasetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let batch = self.epoch.next()?;
+        let before = std::mem::replace(&mut self.delivered, self.epoch.progress().items_processed);
+        // A batch holds something even where a loader of the user's own reports no progress.
+        Some(batch.map(|batch| (batch, self.delivered.saturating_sub(before).max(1))))
+    }
+}

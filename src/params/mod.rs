@@ -1,0 +1,12 @@
+//! A module seen as its tensors: private copies, host buffers and hashes.
+
+#[cfg(feature = "flex")]
+pub(crate) mod flex;
+mod hash;
+mod host;
+mod replica;
+
+pub(crate) use hash::fingerprint;
+pub use hash::weights_hash;
+pub(crate) use host::{Role, roles, with_host_tensors};
+pub(crate) use replica::{replica, training_device};

@@ -1,0 +1,5 @@
+//! How replicas agree.
+
+mod average;
+
+pub(crate) use average::{Averaging, Work};
