@@ -51,12 +51,16 @@ pub fn milliseconds(count: usize, size: usize, contestant: &str) -> Outcome {
     let device = Device::flex().autodiff();
     let random = |_| Param::from_tensor(Tensor::random([size], Distribution::Default, &device));
     let model = Parameters { tensors: (0..count).map(random).collect() };
-    let mut updater = UpdaterConfig::new(Rule::adamw()).init()?;
+    // Not made for stock Burn, which would gain from the allocator settings that come with it.
+    let updater = || UpdaterConfig::new(Rule::adamw()).init();
 
     Ok(match contestant {
-        "convoy" => median(model, Parameters::random_gradients, |model, grads| {
-            updater.step(LR, model, grads)
-        }),
+        "convoy" => {
+            let mut updater = updater()?;
+            median(model, Parameters::random_gradients, |model, grads| {
+                updater.step(LR, model, grads)
+            })
+        }
         "convoy learner" => {
             let step = |mut learner: Learner<_>, grads| {
                 learner.lr_step();
@@ -64,7 +68,7 @@ pub fn milliseconds(count: usize, size: usize, contestant: &str) -> Outcome {
                 learner
             };
             median(
-                Learner::new(model, updater.into(), LR),
+                Learner::new(model, updater()?.into(), LR),
                 |learner| learner.train_step(()).grads,
                 step,
             )

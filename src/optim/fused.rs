@@ -121,16 +121,16 @@ fn apply<F: Formula<N>, const N: usize, const D: usize>(
     #[cfg(feature = "flex")]
     {
         use super::kernel::update;
-        use crate::params::flex::{from_storage, into_storage, is_plain};
+        use crate::params::flex::{from_storage, holds, into_storage};
 
-        if is_plain(&weight) {
+        if holds(&weight.device()) {
             let update = if weight.dtype() == DType::F64 {
                 update::<f64, F, N>
             } else {
                 update::<f32, F, N>
             };
-            let mut state = state.map(into_storage);
-            let weight = update(formula, into_storage(weight), into_storage(grad), &mut state);
+            let (weight, state) =
+                update(formula, into_storage(weight), into_storage(grad), state.map(into_storage));
             return (from_storage(weight), state.map(from_storage));
         }
     }

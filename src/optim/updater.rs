@@ -31,6 +31,7 @@ impl UpdaterConfig {
     /// If a setting of the rule is out of range.
     pub fn build(&self) -> Result<FusedOptimizer, UpdaterError> {
         self.rule.validate()?;
+        crate::params::retain_freed_memory();
         Ok(FusedOptimizer { rule: self.rule.clone() })
     }
 }

@@ -3,10 +3,14 @@
 #[cfg(feature = "flex")]
 pub(crate) mod flex;
 mod hash;
+mod heap;
 mod host;
+mod pitch;
 mod replica;
 
 pub(crate) use hash::fingerprint;
 pub use hash::weights_hash;
+pub(crate) use heap::retain_freed_memory;
 pub(crate) use host::{Role, roles, with_host_tensors};
+pub(crate) use pitch::Rows;
 pub(crate) use replica::{replica, training_device};

@@ -102,6 +102,7 @@ impl LocalSgdConfig {
         if self.sync_every == 0 {
             return Err(TrainError::SyncPeriod);
         }
+        crate::params::retain_freed_memory();
         let strategy = Arc::new(Strategy {
             team: Team::new(self.workers)?,
             optimizer: optimizer.into(),

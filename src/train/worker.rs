@@ -12,6 +12,7 @@ use burn::{
 use crate::{
     comm::{Comm, Failure},
     data::Batches,
+    params::Rows,
     sync::{Averaging, Work},
 };
 
@@ -54,6 +55,7 @@ impl<M: LearnerModel> Worker<M> {
     ) -> Result<Self, Failure> {
         let mut batches = Batches::new(share).fuse();
         loop {
+            self.model = Rows::Padded.arrange(self.model);
             let mut mine = Work::default();
             while mine.steps < rhythm.steps_per_sync && !mine.interrupted {
                 let step = batches.by_ref().take(rhythm.batches_per_step);
@@ -76,6 +78,7 @@ impl<M: LearnerModel> Worker<M> {
                 self.schedule.step();
             }
             if all.steps < rhythm.steps_per_sync || all.interrupted {
+                self.model = Rows::Packed.arrange(self.model);
                 return Ok(self);
             }
         }
