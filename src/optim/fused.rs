@@ -71,8 +71,10 @@ impl Optimizer for FusedOptimizer {
     }
 
     fn to_device<const D: usize>(mut state: FusedState<D>, device: &Device) -> FusedState<D> {
-        for buffer in state.buffers.iter_mut().filter(|buffer| buffer.device() != *device) {
-            *buffer = buffer.clone().to_device(device);
+        // Burn calls this before every step, and asking a tensor for its device is not free.
+        if state.buffers.first().is_some_and(|buffer| buffer.device() != *device) {
+            state.buffers =
+                state.buffers.into_iter().map(|buffer| buffer.to_device(device)).collect();
         }
         state
     }
