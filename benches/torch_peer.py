@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -35,7 +36,7 @@ def network(case: str) -> nn.Module:
                 nn.Conv2d(before, after, 3), nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)
             )
         layers.append(nn.Flatten())
-    for before, after in zip(widths, widths[1:]):
+    for before, after in pairwise(widths):
         layers += nn.Sequential(nn.Linear(before, after), nn.ReLU())
     return layers.append(nn.Linear(widths[-1], 10))
 
@@ -104,7 +105,7 @@ def main(case: str, contestant: str, data: str) -> None:
     else:
         with tempfile.TemporaryDirectory() as folder:
             arguments = (case, mode, Path(data), f"file://{folder}/ranks")
-            spawn(train_as_rank, arguments, RANKS)  # type: ignore[no-untyped-call]
+            spawn(train_as_rank, arguments, RANKS)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,13 @@
-#![doc = include_str!("../README.md")]
+//! Takes [Burn](https://burn.dev) training from one core to a cluster.
+//!
+//! Each part works alone, on an unmodified Burn model:
+//!
+//! - [`data`] shuffles and shares out data that need not fit in memory.
+//! - [`optim`] updates weights in one pass over memory.
+//! - [`train`] runs workers on threads and MPI ranks, and averages their models.
+//! - [`norm`] recomputes batch-norm statistics after training.
+//!
+//! The `fashion_mnist` example takes one run through all four.
 
 pub mod data;
 pub mod norm;
@@ -11,3 +20,7 @@ mod sync;
 
 pub use comm::{Process, WorkerError};
 pub use params::weights_hash;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,10 +1,10 @@
 //! Zero-copy access to the storage of Flex tensors.
 
-pub(crate) use burn::backend::flex::FlexTensor;
 use burn::{
     backend::{DispatchDevice, Flex},
     tensor::{Device, Tensor},
 };
+pub(crate) use burn_flex::FlexTensor;
 
 /// Whether [`into_storage`] can open the float tensors of this device.
 pub(crate) fn holds(device: &Device) -> bool {
