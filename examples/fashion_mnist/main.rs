@@ -65,8 +65,8 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let fresh = || std::env::temp_dir().join(format!("fashion-mnist-{}", std::process::id()));
     let workspace = options.workspace.unwrap_or_else(fresh);
     if process.rank == 0 {
-        fs::create_dir_all(&workspace)
-            .map_err(|error| format!("cannot create {}: {error}", workspace.display()))?;
+        fs::create_dir_all(workspace.join("train"))
+            .map_err(|error| format!("cannot write to {}: {error}", workspace.display()))?;
     }
     let mut training = SupervisedTraining::new(&workspace, train.clone(), test.clone())
         .metrics((AccuracyMetric::new(), LossMetric::new()))

@@ -15,7 +15,6 @@ use mpi::{Threading, environment::Universe, topology::SimpleCommunicator, traits
 use parking_lot::Mutex;
 
 use super::{
-    WorkerError,
     sum::{Floats, Summand, tree_sum},
     world::World,
 };
@@ -60,13 +59,6 @@ extern "C" fn leave() {
     {
         world.roll_call(&universe.world(), Call::Exit, 0);
     }
-}
-
-/// The number of cores that the host has, whichever of them this process may use.
-pub(super) fn host_cores() -> usize {
-    // SAFETY: `sysconf` takes no pointers and changes nothing.
-    let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-    cores.try_into().unwrap_or(0)
 }
 
 impl Mpi {
@@ -172,7 +164,7 @@ impl World for Mpi {
         }
     }
 
-    fn fail(&self, error: &WorkerError) {
+    fn fail(&self, error: &dyn Display) {
         let _serialized = self.universe.lock();
         self.abort(&SimpleCommunicator::world(), error)
     }

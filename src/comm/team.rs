@@ -1,5 +1,6 @@
 use std::{
     any::Any,
+    fmt::Display,
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::OnceLock,
@@ -84,6 +85,11 @@ impl Team {
     /// Whether `flag` is set on any rank.
     pub fn any(&self, flag: bool) -> bool {
         self.world.all_gather(&[flag.into()]).contains(&1)
+    }
+
+    /// Ends all ranks with an error that only this one has met. Returns if there are no others.
+    pub fn fail(&self, error: &impl Display) {
+        self.world.fail(error);
     }
 
     /// Runs `job` on all local workers at once, each with its own input.

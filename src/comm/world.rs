@@ -1,4 +1,4 @@
-use std::{env, sync::LazyLock};
+use std::{env, fmt::Display, sync::LazyLock};
 
 use super::{WorkerError, sum::Floats};
 
@@ -42,7 +42,7 @@ pub(super) trait World: Send + Sync {
     fn sum(&self, values: Floats<'_>);
 
     /// Ends the other processes, and with them this one. Returns only if there are none.
-    fn fail(&self, error: &WorkerError);
+    fn fail(&self, error: &dyn Display);
 }
 
 struct Alone;
@@ -62,7 +62,7 @@ impl World for Alone {
 
     fn sum(&self, _values: Floats<'_>) {}
 
-    fn fail(&self, _error: &WorkerError) {}
+    fn fail(&self, _error: &dyn Display) {}
 }
 
 /// Joins the job on first use. MPI can be started only once, so a process has one world.
@@ -71,12 +71,17 @@ pub(super) fn world() -> Result<&'static dyn World, WorkerError> {
     WORLD.clone().map_err(WorkerError::Launch)
 }
 
-fn join() -> Result<&'static dyn World, String> {
+/// The least number of ranks that the launcher has started, or `None` if there is no launcher.
+pub(super) fn announced_ranks() -> Option<usize> {
     // Open MPI sets the first and MPICH's family the second; PMIx, as under Slurm, gives only a rank.
     let number = |name| env::var(name).ok()?.parse::<usize>().ok();
-    let announced = number("OMPI_COMM_WORLD_SIZE").or_else(|| number("PMI_SIZE"));
-    let at_least = announced.or_else(|| Some(number("PMIX_RANK")? + 1));
+    number("OMPI_COMM_WORLD_SIZE")
+        .or_else(|| number("PMI_SIZE"))
+        .or_else(|| Some(number("PMIX_RANK")? + 1))
+}
 
+fn join() -> Result<&'static dyn World, String> {
+    let at_least = announced_ranks();
     #[cfg(feature = "mpi")]
     if at_least.is_some()
         && let Some(world) = super::mpi::join()?

@@ -33,6 +33,16 @@ pub enum DataError {
         /// How many came back.
         returned: usize,
     },
+    /// A loader ended before its own `progress` said that it was complete.
+    #[error(
+        "the loader ended after {delivered} of its {promised} items; did one of its threads panic?"
+    )]
+    ShortEpoch {
+        /// The items that came.
+        delivered: usize,
+        /// The items that it announced.
+        promised: usize,
+    },
     /// An error of your own [`ChunkSource`](super::ChunkSource).
     #[error(transparent)]
     Source(Box<dyn std::error::Error + Send + Sync>),

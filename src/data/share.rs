@@ -4,7 +4,7 @@ use std::{hash::Hash, ops::Range, sync::Arc};
 
 use burn::{
     data::{
-        dataloader::{DataLoader, DataLoaderIterator},
+        dataloader::{DataLoader, DataLoaderIterator, Progress},
         dataset::DatasetError,
     },
     tensor::Device,
@@ -43,13 +43,13 @@ pub(crate) fn fingerprint<O: 'static>(loader: &dyn DataLoader<O>) -> u64 {
 
 /// One epoch of a loader, as batches with the number of records in each.
 pub(crate) struct Batches<'a, O> {
-    epoch: Box<dyn DataLoaderIterator<O> + 'a>,
-    delivered: usize,
+    /// `None` once it has ended.
+    epoch: Option<Box<dyn DataLoaderIterator<O> + 'a>>,
 }
 
 impl<'a, O> Batches<'a, O> {
     pub fn new(loader: &'a dyn DataLoader<O>) -> Self {
-        Self { epoch: loader.iter(), delivered: 0 }
+        Self { epoch: Some(loader.iter()) }
     }
 }
 
@@ -57,9 +57,17 @@ impl<O> Iterator for Batches<'_, O> {
     type Item = Result<(O, usize), DatasetError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let batch = self.epoch.next()?;
-        let before = std::mem::replace(&mut self.delivered, self.epoch.progress().items_processed);
+        let epoch = self.epoch.as_mut()?;
+        let before = epoch.progress().items_processed;
+        let batch = epoch.next();
+        let Progress { items_processed: delivered, items_total: promised, .. } = epoch.progress();
+        let Some(batch) = batch else {
+            self.epoch = None;
+            // When a thread of Burn's loader panics, the epoch just ends.
+            let cut_short = DataError::ShortEpoch { delivered, promised };
+            return (delivered < promised).then(|| Err(DatasetError::new(cut_short)));
+        };
         // A batch holds something even where a loader of the user's own reports no progress.
-        Some(batch.map(|batch| (batch, self.delivered.saturating_sub(before).max(1))))
+        Some(batch.map(|batch| (batch, delivered.saturating_sub(before).max(1))))
     }
 }

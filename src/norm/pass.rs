@@ -10,7 +10,7 @@ use super::{
 use crate::{
     comm::{Comm, Failure, Team, WorkerError},
     data::{Batches, DataError, shares},
-    params::{replica, training_device},
+    params::{device, replica, training_device},
 };
 
 /// Configuration of the pass that recomputes batch-norm statistics.
@@ -65,8 +65,8 @@ impl BatchNormPassConfig {
         forward: impl Fn(&M, B) -> Output + Sync,
     ) -> Result<M, BatchNormError> {
         let team = Team::new(self.workers)?;
-        let in_training = model.devices().iter().any(|device| device.is_autodiff());
-        let copy = if in_training { replica(model) } else { model.valid() };
+
+        let copy = if device(model).is_autodiff() { replica(model) } else { model.valid() };
         let layers = layers::read(model);
         if !layers.iter().any(|layer| layer.training) {
             return Ok(copy);

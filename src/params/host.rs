@@ -40,7 +40,8 @@ pub(crate) fn roles<M: Module>(model: &M) -> Vec<Role> {
 }
 
 /// Takes the float tensors whose role is `wanted` out of a replica, lets `change` work on them as
-/// `f32` or `f64` host buffers, and puts them back. On CPU backends no weight is copied.
+/// `f32` or `f64` host buffers, and puts them back. On CPU backends, only padded
+/// weights and other views are copied.
 pub(crate) fn with_host_tensors<M: Module, E>(
     model: M,
     roles: &[Role],

@@ -13,4 +13,4 @@ pub use hash::weights_hash;
 pub(crate) use heap::retain_freed_memory;
 pub(crate) use host::{Role, roles, with_host_tensors};
 pub(crate) use pitch::Rows;
-pub(crate) use replica::{replica, training_device};
+pub(crate) use replica::{device, replica, training_device};

@@ -1,11 +1,24 @@
 use burn::{
-    module::{Module, ModuleMapper, Param},
-    tensor::{Device, Tensor},
+    module::{Flag, Module, ModuleMapper, ModuleVisitor, Param},
+    tensor::{Device, GradientCheckpointingStrategy, Tensor},
 };
+
+/// The device of a model's first parameter. Unlike that of a constant, it shows the model's mode.
+pub(crate) fn device(model: &impl Module) -> Device {
+    struct First(Option<Device>);
+    impl ModuleVisitor for First {
+        fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+            self.0.get_or_insert_with(|| param.lazy_device());
+        }
+    }
+    let mut first = First(None);
+    model.visit(&mut first);
+    first.0.unwrap_or_default()
+}
 
 /// The device that a model's training batches go to.
 pub(crate) fn training_device(model: &impl Module) -> Device {
-    let device = model.devices().into_iter().next().unwrap_or_default();
+    let device = device(model);
     if device.is_autodiff() { device } else { device.autodiff() }
 }
 
@@ -13,7 +26,11 @@ pub(crate) fn training_device(model: &impl Module) -> Device {
 ///
 /// `clone` and `fork` would share batch-norm statistics; only `valid` and `train` make new ones.
 pub(crate) fn replica<M: Module>(model: &M) -> M {
-    model.valid().train().map(&mut KeepContext(training_device(model)))
+    let device = device(model);
+    match device.gradient_checkpointing_strategy() {
+        None | Some(GradientCheckpointingStrategy::Disabled) => model.valid().train(),
+        Some(_) => model.valid().map(&mut TrainCheckpointed(device)),
+    }
 }
 
 /// Gives a tensor the autodiff and gradient checkpointing of `device`, without moving it.
@@ -24,13 +41,16 @@ pub(super) fn in_context_of<const D: usize>(device: &Device, tensor: Tensor<D>) 
     }
 }
 
-/// Restores the gradient checkpointing that `train` resets.
-struct KeepContext(Device);
+/// Stands in for `train`, which resets gradient checkpointing, also on constants that no mapper
+/// could reach afterwards. Here those stay without autodiff, which goes with any strategy.
+struct TrainCheckpointed(Device);
 
-impl ModuleMapper for KeepContext {
+impl ModuleMapper for TrainCheckpointed {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        param.map(
-            |tensor| if tensor.is_autodiff() { in_context_of(&self.0, tensor) } else { tensor },
-        )
+        param.train().map(|tensor| in_context_of(&self.0, tensor))
+    }
+
+    fn map_flag(&mut self, flag: Param<Flag>) -> Param<Flag> {
+        flag.train()
     }
 }

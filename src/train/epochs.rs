@@ -110,11 +110,14 @@ impl Strategy {
                 loader.set_sweep(loader.sweep() + 1);
             }
 
-            let stop = team.any(interrupter.should_stop())
-                || team.any(
-                    team.rank() == 0 && self.review_epoch(components, &workers, &valid, epoch)?,
-                );
-            if stop {
+            let interrupted = team.any(interrupter.should_stop());
+            let stop = if interrupted || team.rank() != 0 {
+                Ok(interrupted)
+            } else {
+                self.review_epoch(components, &workers, &valid, epoch)
+            };
+            let stop = components.interrupter.error().map_or(stop, |error| Err(error.into()));
+            if team.any(stop.inspect_err(|error| team.fail(error))?) {
                 break;
             }
         }

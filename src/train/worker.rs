@@ -53,7 +53,7 @@ impl<M: LearnerModel> Worker<M> {
         rhythm: &Rhythm,
         observer: &impl Observer<<M as TrainStep>::Output>,
     ) -> Result<Self, Failure> {
-        let mut batches = Batches::new(share).fuse();
+        let mut batches = Batches::new(share);
         loop {
             self.model = Rows::Padded.arrange(self.model);
             let mut mine = Work::default();

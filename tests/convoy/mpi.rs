@@ -146,8 +146,11 @@ fn ranks_divide_the_cores_and_say_when_binding_starves_them() {
     let cores = thread::available_parallelism().unwrap().get();
     let Some((_, workers)) = as_rank() else {
         assert!(!mpirun(2, "none", "1").unwrap().contains("--bind-to none"));
-        let bound = mpirun(2, "hwthread:overload-allowed", "2").unwrap();
-        return assert!(cores == 1 || bound.contains("--bind-to none"), "{bound}");
+        for ranks in [1, 2] {
+            let bound = mpirun(ranks, "hwthread:overload-allowed", "2").unwrap();
+            assert!(cores == 1 || bound.contains("--bind-to none"), "{bound}");
+        }
+        return;
     };
     let workers: usize = workers.parse().unwrap();
     let expected = (cores / 2 / workers).max(1);

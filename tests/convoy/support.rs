@@ -152,12 +152,19 @@ pub struct Net {
     pub norm: Option<BatchNorm>,
     pub hidden: Linear,
     pub output: Linear,
+    /// A constant, which Burn's visitors and mappers do not see.
+    pub gain: Tensor<2>,
 }
 
 impl Net {
     pub fn new(seed: usize, device: &Device) -> Self {
         let (hidden, output) = (LinearConfig::new(INPUTS, HIDDEN), LinearConfig::new(HIDDEN, 1));
-        let net = Self { norm: None, hidden: hidden.init(device), output: output.init(device) };
+        let net = Self {
+            norm: None,
+            hidden: hidden.init(device),
+            output: output.init(device),
+            gain: Tensor::full([1, 1], 0.9, device),
+        };
         with_weights(net, (0..).map(|index| 0.2 * f64::from(noise(usize::MAX - seed, index))))
     }
 
@@ -170,7 +177,7 @@ impl Net {
         if let Some(norm) = &self.norm {
             inputs = norm.forward(inputs);
         }
-        let output = self.output.forward(self.hidden.forward(inputs).tanh());
+        let output = self.output.forward(self.hidden.forward(inputs).tanh()) * self.gain.clone();
         RegressionOutput::new((output.clone() - targets.clone()).square().mean(), output, targets)
     }
 }

@@ -204,8 +204,8 @@ fn frozen_layers_do_not_move_by_a_bit() {
     for device in devices() {
         let warmed =
             train(local_sgd(1, 1), Net::normalized(0, &device), Rule::sgd(), loader(20, 4), 1);
-        let Net { norm, hidden, output } = warmed.unwrap().model.train();
-        let model = Net { norm: norm.freeze(), hidden: hidden.freeze(), output };
+        let mut model = warmed.unwrap().model.train();
+        (model.norm, model.hidden) = (model.norm.freeze(), model.hidden.freeze());
         let trained =
             train(local_sgd(7, 1), model.clone(), Rule::adamw(), loader(100, 3), 1).unwrap().model;
         assert_eq!(weights(&trained.norm), weights(&model.norm));
@@ -240,6 +240,15 @@ fn burns_threaded_loader_works_even_with_empty_shares() {
             train(local_sgd(3, 2), Net::new(0, &devices()[0]), Rule::sgd(), loader, 2).unwrap();
         assert_eq!(trained.samples_seen, 2 * records as u64);
     }
+}
+
+#[test]
+fn a_panic_in_burns_threaded_loader_is_not_a_short_epoch() {
+    let batcher = Regression(|ids: &[usize]| assert!(!ids.contains(&9)));
+    let stock = DataLoaderBuilder::new(batcher).batch_size(4).num_workers(2);
+    let loader = stock.build(InMemDataset::new((0..40).collect()));
+    let result = train(local_sgd(2, 2), Net::new(0, &devices()[0]), Rule::sgd(), loader, 1);
+    assert_refused(result, &["the loader ended after"]);
 }
 
 pub fn stop_when_loss_stalls() -> MetricEarlyStoppingStrategy {
