@@ -15,6 +15,7 @@ pub mod optim;
 pub mod train;
 
 mod comm;
+mod panics;
 mod params;
 mod sync;
 

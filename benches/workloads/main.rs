@@ -1,5 +1,6 @@
 //! The Rust contestants of `benches/compare`. One run times one of them once, and prints the figure.
 
+mod load;
 #[path = "../../examples/fashion_mnist/model.rs"]
 mod model;
 mod step;
@@ -23,10 +24,21 @@ fn main() -> Result<(), Box<dyn Error>> {
         "train-cnn" => train::samples_per_second(Architecture::Cnn, contestant, Path::new(data)),
         "step-large" => step::milliseconds(25, 1 << 20, contestant),
         "step-small" => step::milliseconds(200, 4096, contestant),
+        "load" | "load-ceiling" | "load-parquet" | "load-ctf" | "load-csv" | "load-dataset" => {
+            load::samples_per_second(case, contestant, Path::new(data))
+        }
+        "parse-ctf" => load::ctf_megabytes_per_second(contestant, Path::new(data)),
+        "seek" => load::seek_milliseconds(contestant),
+        "load-memory" => load::peak_megabytes(contestant),
         _ => Err(format!("unknown case {case}").into()),
     }?;
     if Process::current()?.rank == 0 {
         println!("{figure}");
     }
     Ok(())
+}
+
+fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
 }

@@ -11,7 +11,7 @@ use burn::{
 };
 use burn_convoy::optim::{Rule, UpdaterConfig};
 
-use crate::Outcome;
+use crate::{Outcome, median};
 
 const LR: f64 = 1e-3;
 const REPEATS: usize = 15;
@@ -57,7 +57,7 @@ pub fn milliseconds(count: usize, size: usize, contestant: &str) -> Outcome {
     Ok(match contestant {
         "convoy" => {
             let mut updater = updater()?;
-            median(model, Parameters::random_gradients, |model, grads| {
+            timed(model, Parameters::random_gradients, |model, grads| {
                 updater.step(LR, model, grads)
             })
         }
@@ -67,7 +67,7 @@ pub fn milliseconds(count: usize, size: usize, contestant: &str) -> Outcome {
                 learner.optimizer_step(grads);
                 learner
             };
-            median(
+            timed(
                 Learner::new(model, updater()?.into(), LR),
                 |learner| learner.train_step(()).grads,
                 step,
@@ -75,7 +75,7 @@ pub fn milliseconds(count: usize, size: usize, contestant: &str) -> Outcome {
         }
         "burn" => {
             let mut optimizer = AdamWConfig::new().init();
-            median(model, Parameters::random_gradients, |model, grads| {
+            timed(model, Parameters::random_gradients, |model, grads| {
                 optimizer.step(LR, model, grads)
             })
         }
@@ -83,7 +83,7 @@ pub fn milliseconds(count: usize, size: usize, contestant: &str) -> Outcome {
     })
 }
 
-fn median<T>(
+fn timed<T>(
     mut subject: T,
     gradients: impl Fn(&T) -> GradientsParams,
     mut step: impl FnMut(T, GradientsParams) -> T,
@@ -93,8 +93,7 @@ fn median<T>(
         let grads = gradients(&subject);
         let start = Instant::now();
         subject = step(subject, grads);
-        times.push(start.elapsed());
+        times.push(start.elapsed().as_secs_f64() * 1e3);
     }
-    times.sort();
-    times[REPEATS / 2].as_secs_f64() * 1e3
+    median(times)
 }

@@ -3,7 +3,10 @@
 use std::{path::Path, time::Instant};
 
 use burn::{
-    data::{dataloader::DataLoaderBuilder, dataset::InMemDataset},
+    data::{
+        dataloader::{DataLoaderBuilder, batcher::Batcher},
+        dataset::InMemDataset,
+    },
     optim::AdamWConfig,
     prelude::*,
     train::{
@@ -12,22 +15,29 @@ use burn::{
     },
 };
 use burn_convoy::{
-    data::{BlockRandomizerConfig, ChunkSource, IdxBatcher, IdxSource},
+    data::{BlockRandomizerConfig, ChunkSource, FileSource, Sequence},
     optim::{Rule, UpdaterConfig},
     train::{LocalSgdConfig, ProgressRenderer},
 };
 
 use crate::{
     Outcome,
-    model::{Architecture, Classifier},
+    model::{Architecture, Batch, CLASSES, Classifier, SIDE},
 };
 
 const BATCH: usize = 64;
 const LR: f64 = 1e-3;
-const PIXEL_SCALE: f32 = 1.0 / 255.0;
+
+struct Images;
+
+impl Batcher<Sequence, Batch> for Images {
+    fn batch(&self, images: Vec<Sequence>, device: &Device) -> Batch {
+        Batch::new(images, device).expect("the files were checked")
+    }
+}
 
 pub fn samples_per_second(architecture: Architecture, contestant: &str, data: &Path) -> Outcome {
-    let source = IdxSource::open_split(data, "train")?;
+    let source = FileSource::mnist(data, "train", &[SIDE, SIDE], CLASSES)?;
     let device = Device::flex().autodiff();
     // Burn draws weights on first use, which `valid` brings forward to before the clock starts.
     let model = architecture.init(&device).valid().train();
@@ -40,10 +50,9 @@ pub fn samples_per_second(architecture: Architecture, contestant: &str, data: &P
 }
 
 /// The whole of `launch`, with the metrics and logs that a user would have.
-fn convoy(model: Classifier, source: IdxSource, workers: usize) -> Outcome {
-    let batcher = IdxBatcher::scaled(PIXEL_SCALE);
-    let train = BlockRandomizerConfig::new(0).init(source)?.loader(batcher, BATCH)?;
-    let no_validation = DataLoaderBuilder::new(batcher).build(InMemDataset::new(Vec::new()));
+fn convoy(model: Classifier, source: FileSource, workers: usize) -> Outcome {
+    let train = BlockRandomizerConfig::new(0).init(source)?.loader(Images, BATCH)?;
+    let no_validation = DataLoaderBuilder::new(Images).build(InMemDataset::new(Vec::new()));
     let workspace = tempfile::tempdir()?;
     let training = SupervisedTraining::new(&workspace, train, no_validation)
         .metric_train_numeric(AccuracyMetric::new())
@@ -60,9 +69,10 @@ fn convoy(model: Classifier, source: IdxSource, workers: usize) -> Outcome {
 }
 
 /// Stock Burn at its lightest: a bare loop with no metrics, over data in memory, on all cores.
-fn burn(mut model: Classifier, source: &IdxSource, device: Device) -> Outcome {
-    let records = InMemDataset::new(source.read(0..source.records())?);
-    let loader = DataLoaderBuilder::new(IdxBatcher::scaled(PIXEL_SCALE))
+fn burn(mut model: Classifier, source: &FileSource, device: Device) -> Outcome {
+    let records = source.read(0..source.extent().records())?;
+    let records = InMemDataset::new(records.iter().flatten().cloned().collect());
+    let loader = DataLoaderBuilder::new(Images)
         .batch_size(BATCH)
         .shuffle(0)
         .set_device(device)

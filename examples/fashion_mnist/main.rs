@@ -19,14 +19,14 @@ use burn::{
 };
 use burn_convoy::{
     Process,
-    data::{BlockRandomizerConfig, IdxBatch, IdxBatcher, IdxSource},
+    data::{BlockRandomizerConfig, FileSource, Window},
     norm::BatchNormPassConfig,
     optim::{Rule, UpdaterConfig},
     train::{LocalSgdConfig, ProgressRenderer},
     weights_hash,
 };
 use clap::Parser;
-use model::{CLASSES, Classifier, SIDE};
+use model::{Batch, CLASSES, Classifier, SIDE};
 use options::{Optimizer, Options, SyncMethod};
 
 fn main() -> ExitCode {
@@ -45,13 +45,13 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let model = options.model.init(&device.clone().autodiff());
 
     // 1. Data: each epoch is a new shuffle, which the workers share between them.
-    let loader = |split| {
-        let source =
-            IdxSource::open_split(&options.data, split)?.require(&[SIDE, SIDE], CLASSES)?;
-        let randomizer = BlockRandomizerConfig::new(options.seed).init(source)?;
-        randomizer.loader(IdxBatcher::scaled(1.0 / 255.0), options.batch_size)
+    let loader = |split, order: BlockRandomizerConfig| {
+        let source = FileSource::mnist(&options.data, split, &[SIDE, SIDE], CLASSES)?;
+        order.init(source)?.loader_with(options.batch_size, Batch::new)
     };
-    let (train, test) = (loader("train")?, loader("t10k")?);
+    let window = Window::Bytes((options.window as usize) << 10);
+    let train = loader("train", BlockRandomizerConfig::new(options.seed).with_window(window))?;
+    let test = loader("t10k", BlockRandomizerConfig::unshuffled())?;
 
     // 2. Update: Burn's formulas, in one pass over memory.
     let (rule, usual_lr) = match options.optimizer {
@@ -112,10 +112,10 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn accuracy(model: &Classifier, test: &dyn DataLoader<IdxBatch>) -> Result<f64, Box<dyn Error>> {
+fn accuracy(model: &Classifier, test: &dyn DataLoader<Batch>) -> Result<f64, Box<dyn Error>> {
     let mut correct = 0;
     for batch in test.iter() {
-        let IdxBatch { features, labels } = batch?;
+        let Batch { features, labels } = batch?;
         let guesses = model.forward(features).argmax(1).flatten(0, 1);
         correct += guesses.equal(labels).int().sum().into_scalar::<i64>();
     }

@@ -11,10 +11,23 @@ use burn::{
     tensor::activation::relu,
     train::{ClassificationOutput, InferenceStep, TrainOutput, TrainStep},
 };
-use burn_convoy::data::IdxBatch;
+use burn_convoy::data::{DataError, Sequence, SequenceBatch};
 
 pub const SIDE: usize = 28;
 pub const CLASSES: usize = 10;
+
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub features: Tensor<2>,
+    pub labels: Tensor<1, Int>,
+}
+
+impl Batch {
+    pub fn new(images: Vec<Sequence>, device: &Device) -> Result<Self, DataError> {
+        let batch = SequenceBatch::new(images, device);
+        Ok(Self { features: batch.rows("features")? / 255.0, labels: batch.labels("label")? })
+    }
+}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Architecture {
@@ -76,7 +89,7 @@ impl Classifier {
         self.output.forward(features)
     }
 
-    fn classify(&self, batch: IdxBatch) -> ClassificationOutput {
+    fn classify(&self, batch: Batch) -> ClassificationOutput {
         let scores = self.forward(batch.features);
         let loss = CrossEntropyLossConfig::new()
             .init(&scores.device())
@@ -86,20 +99,20 @@ impl Classifier {
 }
 
 impl TrainStep for Classifier {
-    type Input = IdxBatch;
+    type Input = Batch;
     type Output = ClassificationOutput;
 
-    fn step(&self, batch: IdxBatch) -> TrainOutput<ClassificationOutput> {
+    fn step(&self, batch: Batch) -> TrainOutput<ClassificationOutput> {
         let output = self.classify(batch);
         TrainOutput::new(self, output.loss.backward(), output)
     }
 }
 
 impl InferenceStep for Classifier {
-    type Input = IdxBatch;
+    type Input = Batch;
     type Output = ClassificationOutput;
 
-    fn step(&self, batch: IdxBatch) -> ClassificationOutput {
+    fn step(&self, batch: Batch) -> ClassificationOutput {
         self.classify(batch)
     }
 }

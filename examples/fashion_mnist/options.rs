@@ -29,6 +29,9 @@ pub struct Options {
     /// Images in each worker's batch
     #[arg(long, default_value_t = 64)]
     pub batch_size: usize,
+    /// The training data that a process holds at once, and shuffles within
+    #[arg(long, value_name = "KIB", default_value_t = 1 << 20)]
+    pub window: u32,
     /// The update rule; SGD has no momentum
     #[arg(long, default_value = "adamw")]
     pub optimizer: Optimizer,

@@ -1,10 +1,4 @@
-use std::{
-    any::Any,
-    fmt::Display,
-    ops::Range,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::OnceLock,
-};
+use std::{fmt::Display, ops::Range, sync::OnceLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -14,6 +8,8 @@ use super::{
     meeting::Meeting,
     world::{World, world},
 };
+
+use crate::panics::catch_panic;
 
 /// Far above the cores of any host; a larger number is a typing error that would exhaust memory.
 const MAX_WORKERS: usize = 1024;
@@ -106,8 +102,8 @@ impl Team {
         let work = |seat, input| {
             let comm = Comm { team: self, meeting: &meeting, failure: &failure, seat };
             let worker = comm.worker();
-            let output = catch_unwind(AssertUnwindSafe(|| job(&comm, input)))
-                .map_err(|panic| WorkerError::Panicked { worker, message: message(&*panic) })
+            let output = catch_panic(|| job(&comm, input))
+                .map_err(|message| WorkerError::Panicked { worker, message })
                 .and_then(|result| result.map_err(|cause| WorkerError::Failed { worker, cause }))
                 .map_err(|error| self.world.fail(failure.get_or_init(|| error)));
             meeting.close();
@@ -124,12 +120,4 @@ impl Team {
             None => Ok(outputs.into_iter().flatten().collect()),
         }
     }
-}
-
-fn message(panic: &(dyn Any + Send)) -> String {
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or_else(|| panic.downcast_ref::<&str>().copied());
-    text.unwrap_or("no message").into()
 }

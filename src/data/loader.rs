@@ -2,30 +2,23 @@ use std::{
     any::Any,
     hash::{Hash, Hasher},
     ops::Range,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, Weak},
 };
 
 use burn::{
-    data::{
-        dataloader::{DataLoader, DataLoaderIterator, Progress, batcher::Batcher},
-        dataset::DatasetError,
-    },
+    data::dataloader::{DataLoader, DataLoaderIterator},
     tensor::Device,
 };
 use parking_lot::Mutex;
 
 use super::{
-    ChunkSource, DataError,
-    layout::{Layout, even_part},
-    reader::Reader,
+    BatchSize, ChunkSource, DataError, LoaderState, ReadStatistics, Unit,
+    epoch::{Cursor, Epoch, Position, ReadBatch},
+    order::{Stepper, Timeline},
+    reader::{Reader, Skipped, Spare},
+    state::OrderId,
     store::Store,
 };
-
-/// Makes a batch from positions in one sweep.
-type ReadBatch<O> = Box<dyn FnMut(&[usize], &Device) -> Result<O, DataError>>;
 
 /// Every live loader. Burn hands strategies a `dyn DataLoader`, which cannot be downcast, so ours
 /// are recognised by their address.
@@ -33,101 +26,121 @@ static LOADERS: Mutex<Vec<Weak<dyn Any + Send + Sync>>> = Mutex::new(Vec::new())
 
 /// A Burn [`DataLoader`] over a [`BlockRandomizer`](super::BlockRandomizer).
 ///
-/// Each call of `iter` is an epoch: it delivers every record once, in the next sweep's order. A
-/// batch that cannot be read is delivered as an error.
+/// Each call of `iter` delivers the next epoch, in a new order. A batch that cannot be read is
+/// delivered as an error and ends the iterator; the next one starts with that batch again.
 pub struct BlockLoader<O> {
-    open: Arc<dyn Fn(usize) -> ReadBatch<O> + Send + Sync>,
-    plan: Plan,
+    open: Arc<dyn Fn() -> ReadBatch<O> + Send + Sync>,
+    timeline: Arc<Timeline>,
+    statistics: Arc<Mutex<ReadStatistics>>,
+    part: Part,
     device: Option<Device>,
     /// Shared with `to_device` copies, which are what Burn's strategies iterate.
-    next_sweep: Arc<AtomicUsize>,
+    cursor: Arc<Mutex<Cursor<O>>>,
 }
 
-/// Which positions of a sweep go into which batch.
-#[derive(Clone, Hash)]
-struct Plan {
-    layout: Layout,
-    seed: u64,
-    positions: Range<usize>,
-    batch_size: usize,
+/// Which records of an epoch a loader delivers, and in which batches.
+#[derive(Clone)]
+struct Part {
+    order: OrderId,
+    /// Offsets into the epoch. Only Burn's `slice` narrows it.
+    slice: Range<usize>,
+    size: BatchSize,
     worker: usize,
     workers: usize,
-}
-
-impl Plan {
-    /// The records that all workers take in one step.
-    fn step_size(&self) -> usize {
-        self.batch_size.saturating_mul(self.workers)
-    }
-
-    fn records(&self) -> usize {
-        even_part(self.positions.len(), self.worker, self.workers).len()
-    }
-
-    /// This worker's positions in a step. It is a run of the step sorted by lane, so that a worker
-    /// keeps to the same lanes, and with them to its own chunks.
-    fn batch(&self, step: usize) -> Vec<usize> {
-        let start = self.positions.start + step * self.step_size();
-        let end = self.positions.end.min(start.saturating_add(self.step_size()));
-        let lanes = self.layout.lanes;
-        let share = even_part(end - start, self.worker, self.workers);
-        (0..lanes)
-            .flat_map(|lane| (start + (lane + lanes - start % lanes) % lanes..end).step_by(lanes))
-            .skip(share.start)
-            .take(share.len())
-            .collect()
-    }
 }
 
 impl<O: 'static> BlockLoader<O> {
     pub(super) fn new<S: ChunkSource>(
         store: Arc<Store<S>>,
-        batcher: impl Batcher<S::Item, O> + 'static,
-        batch_size: usize,
-        sweep: usize,
+        size: BatchSize,
+        batch: impl Fn(Vec<S::Item>, &Device) -> Result<O, DataError> + Send + Sync + 'static,
     ) -> Result<Arc<Self>, DataError> {
-        if batch_size == 0 {
-            return Err(DataError::Setting("the batch size must be at least 1".into()));
+        size.check(1)?;
+        let (timeline, statistics) = (store.timeline.clone(), store.statistics.clone());
+        if size.unit == Unit::Samples {
+            timeline.load_lengths(&*store.source)?;
         }
-        let Store { layout, seed, .. } = *store;
-        let plan =
-            Plan { layout, seed, positions: 0..layout.records, batch_size, worker: 0, workers: 1 };
-        let batcher = Arc::new(batcher);
-        let open = Arc::new(move |sweep| -> ReadBatch<O> {
-            let (mut reader, batcher) = (Reader::new(store.clone(), sweep), batcher.clone());
-            Box::new(move |positions, device| Ok(batcher.batch(reader.read(positions)?, device)))
+        let order = OrderId::new(&timeline, store.source.identity());
+        let part = Part { order, slice: 0..usize::MAX, size, worker: 0, workers: 1 };
+
+        let (batch, budget) = (Arc::new(batch), timeline.config.max_invalid);
+        let open = Arc::new(move || -> ReadBatch<O> {
+            let (mut reader, batch) = (Reader::new(store.clone(), Spare::Onward), batch.clone());
+            Box::new(move |positions, skipped, device| {
+                let items = reader.read(positions.into_iter(), budget, skipped)?;
+                let records = items.len();
+                (records > 0).then(|| Ok((batch(items, device)?, records))).transpose()
+            })
         });
-        Ok(Self { open, plan, device: None, next_sweep: Arc::new(sweep.into()) }.register())
+        let cursor = Arc::new(Mutex::new(Cursor::new(Position::default())));
+        Ok(Self { open, timeline, statistics, part, device: None, cursor }.register())
     }
 
-    /// The sweep that the next epoch reads, from 0.
-    pub fn sweep(&self) -> usize {
-        self.next_sweep.load(Relaxed)
+    /// The epoch that the next `iter` delivers, from 0.
+    pub fn epoch(&self) -> usize {
+        self.cursor.lock().upcoming().epoch
     }
 
-    /// Makes the next epoch read the given sweep.
-    pub fn set_sweep(&self, sweep: usize) {
-        self.next_sweep.store(sweep, Relaxed);
+    /// Makes the next `iter` deliver the given epoch, from its start.
+    pub fn set_epoch(&self, epoch: usize) {
+        self.cursor.lock().seek(Position::start_of(epoch));
+    }
+
+    /// The place after the last batch that was delivered, however far prefetching has got.
+    ///
+    /// Shares agree on it at each step, so save that of worker 0.
+    pub fn state(&self) -> LoaderState {
+        let Position { epoch, offset, skipped } = self.cursor.lock().position;
+        LoaderState {
+            epoch,
+            offset,
+            skipped_sweep: skipped.sweep,
+            skipped: skipped.count,
+            order: self.part.order,
+        }
+    }
+
+    /// Makes the next `iter` continue from a saved state. The batch size and the number of workers
+    /// may have changed.
+    ///
+    /// # Errors
+    /// If the data, the seed, the window or the epoch size has changed.
+    pub fn load_state(&self, state: &LoaderState) -> Result<(), DataError> {
+        self.part.order.check(&state.order)?;
+        if state.offset > self.positions(state.epoch).len() {
+            return Err(DataError::StateMismatch { changed: "length of the epoch" });
+        }
+        let skipped = Skipped { sweep: state.skipped_sweep, count: state.skipped };
+        self.cursor.lock().seek(Position { epoch: state.epoch, offset: state.offset, skipped });
+        Ok(())
     }
 
     /// The share of one of `workers` workers, for a training loop of your own.
     ///
-    /// Shares are disjoint and differ by at most one record. Their k-th batches together hold the
-    /// k-th batch of a loader with `workers` times the batch size. A share starts at this loader's
-    /// sweep and then counts its own.
+    /// Each step of an epoch is divided among the shares: within one record for batches counted in
+    /// sequences, and else by their samples. A share starts at this loader's place and then keeps
+    /// its own. It has no batch for a step with fewer records than there are workers before it.
     ///
     /// # Errors
-    /// If `worker` is not below `workers`, or this loader is already one of several shares.
+    /// If there is no such worker, there are more than the global batch size, or this loader is
+    /// already one of several shares.
     pub fn share(&self, worker: usize, workers: usize) -> Result<Arc<Self>, DataError> {
         if worker >= workers {
             return Err(DataError::Setting(format!("there is no worker {worker} among {workers}")));
         }
-        if self.plan.workers > 1 {
+        if self.part.workers > 1 {
             return Err(DataError::Setting(
                 "this loader is already one worker's share: pass the whole loader".into(),
             ));
         }
-        Ok(self.detached(Plan { worker, workers, ..self.plan.clone() }))
+        self.part.size.check(workers)?;
+        Ok(self
+            .detached(Part { worker, workers, ..self.part.clone() }, self.cursor.lock().upcoming()))
+    }
+
+    /// What this loader's randomizer has read so far, and how long readers have waited for it.
+    pub fn statistics(&self) -> ReadStatistics {
+        *self.statistics.lock()
     }
 
     /// The loader behind a trait object, if it is one of ours.
@@ -137,9 +150,37 @@ impl<O: 'static> BlockLoader<O> {
         found?.downcast().ok()
     }
 
-    fn detached(&self, plan: Plan) -> Arc<Self> {
-        let next_sweep = Arc::new(self.sweep().into());
-        Self { open: self.open.clone(), plan, device: self.device.clone(), next_sweep }.register()
+    /// Feeds `hasher` everything that decides the coming batches.
+    pub(super) fn hash_order(&self, hasher: &mut impl Hasher) {
+        let (Part { order, size, .. }, Position { epoch, offset, .. }) =
+            (&self.part, self.cursor.lock().upcoming());
+        let batches =
+            (size.unit as u8, size.global, size.per_worker, self.timeline.config.cross_sweeps);
+        (order, batches, epoch, offset).hash(hasher);
+    }
+
+    fn positions(&self, epoch: usize) -> Range<usize> {
+        let (whole, slice) = (self.timeline.epoch(epoch), &self.part.slice);
+        whole.start + slice.start.min(whole.len())..whole.start + slice.end.min(whole.len())
+    }
+
+    fn stepper(&self) -> Stepper<'_> {
+        Stepper::new(&self.timeline, self.part.size, self.part.worker, self.part.workers)
+    }
+
+    fn detached(&self, part: Part, position: Position) -> Arc<Self> {
+        Self { part, cursor: Arc::new(Mutex::new(Cursor::new(position))), ..self.copy() }.register()
+    }
+
+    fn copy(&self) -> Self {
+        Self {
+            open: self.open.clone(),
+            timeline: self.timeline.clone(),
+            statistics: self.statistics.clone(),
+            part: self.part.clone(),
+            device: self.device.clone(),
+            cursor: self.cursor.clone(),
+        }
     }
 
     fn register(self) -> Arc<Self> {
@@ -149,72 +190,49 @@ impl<O: 'static> BlockLoader<O> {
         loaders.push(Arc::<Self>::downgrade(&loader));
         loader
     }
-
-    /// Feeds `hasher` everything that decides the coming batches.
-    pub(super) fn hash_order(&self, hasher: &mut impl Hasher) {
-        (&self.plan, self.sweep()).hash(hasher);
-    }
 }
 
 impl<O: 'static> DataLoader<O> for BlockLoader<O> {
     fn iter<'a>(&'a self) -> Box<dyn DataLoaderIterator<O> + 'a> {
+        let mut cursor = self.cursor.lock();
+        let (number, parked) = cursor.begin();
+        let (position, stepper) = (cursor.position, self.stepper());
+        let whole = self.positions(position.epoch);
+        let rest = whole.start + position.offset..whole.end;
+        let expected = stepper.records(whole);
         Box::new(Epoch {
-            plan: &self.plan,
-            read: (self.open)(self.next_sweep.fetch_add(1, Relaxed)),
+            cursor: &self.cursor,
+            number,
+            read: Some(parked.unwrap_or_else(|| (self.open)())),
             device: self.device.clone().unwrap_or_default(),
-            step: 0,
-            delivered: 0,
+            delivered: expected.saturating_sub(stepper.records(rest.clone())),
+            stepper,
+            position,
+            rest,
+            expected,
         })
     }
 
+    /// The records of a whole epoch. For a share of batches counted in samples, its expected part.
     fn num_items(&self) -> usize {
-        self.plan.records()
+        self.stepper().records(self.positions(self.epoch()))
     }
 
     fn to_device(&self, device: &Device) -> Arc<dyn DataLoader<O>> {
-        Self {
-            open: self.open.clone(),
-            plan: self.plan.clone(),
-            device: Some(device.clone()),
-            next_sweep: self.next_sweep.clone(),
-        }
-        .register()
+        Self { device: Some(device.clone()), ..self.copy() }.register()
     }
 
-    /// Records `start..end` of each sweep. Slices hold a window each; shares divide one.
+    /// Records `start..end` of each epoch. Slices hold a window each; shares divide one.
     fn slice(&self, start: usize, end: usize) -> Arc<dyn DataLoader<O>> {
-        // A share has one record of every `workers` positions.
-        let Plan { positions, workers, .. } = &self.plan;
-        let position =
-            |record: usize| positions.start + record.saturating_mul(*workers).min(positions.len());
-        self.detached(Plan { positions: position(start)..position(end), ..self.plan.clone() })
-    }
-}
-
-struct Epoch<'a, O> {
-    plan: &'a Plan,
-    read: ReadBatch<O>,
-    device: Device,
-    step: usize,
-    delivered: usize,
-}
-
-impl<O> Iterator for Epoch<'_, O> {
-    type Item = Result<O, DatasetError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.delivered == self.plan.records() {
-            return None;
-        }
-        let positions = self.plan.batch(self.step);
-        self.step += 1;
-        self.delivered += positions.len();
-        Some((self.read)(&positions, &self.device).map_err(DatasetError::new))
-    }
-}
-
-impl<O> DataLoaderIterator<O> for Epoch<'_, O> {
-    fn progress(&self) -> Progress {
-        Progress::new(self.delivered, self.plan.records(), Some("items".into()))
+        let Part { order, slice, workers, .. } = &self.part;
+        let items = self.num_items();
+        // A share has one record of every `workers`. The last slice takes what a longer epoch has more.
+        let offset = |item: usize| {
+            let within = slice.start.saturating_add(item.saturating_mul(*workers)).min(slice.end);
+            if item < items { within } else { slice.end }
+        };
+        let slice = offset(start)..offset(end.max(start));
+        let part = Part { order: order.sliced(slice.start, slice.end), slice, ..self.part.clone() };
+        self.detached(part, Position::start_of(self.epoch()))
     }
 }

@@ -1,23 +1,41 @@
-//! Shuffled, sharded reading of data that need not fit in memory.
+//! Shuffled, sharded, resumable reading of data that need not fit in memory.
 //!
-//! A [`ChunkSource`] such as [`IdxSource`] says what is stored. A [`BlockRandomizer`] puts it in
+//! A [`ChunkSource`] says what is stored: a [`FileSource`] for the formats that are built in, a
+//! [`DatasetSource`] for any Burn dataset, or one of your own. A [`BlockRandomizer`] puts it in
 //! order and is a Burn `Dataset`; its [`BlockLoader`] is a Burn `DataLoader`.
 
+mod config;
+mod dataset;
+mod epoch;
 mod error;
-mod idx;
-mod layout;
+mod format;
 mod loader;
 mod order;
-mod permutation;
+mod prefetch;
 mod randomizer;
 mod reader;
+mod sequence;
 mod share;
 mod source;
+mod state;
 mod store;
 
+pub use config::{BlockRandomizerConfig, EpochSize, Window};
+pub use dataset::DatasetSource;
 pub use error::DataError;
-pub use idx::{IdxBatch, IdxBatcher, IdxRecord, IdxSource};
+#[cfg(feature = "image")]
+pub use format::ImageConfig;
+#[cfg(feature = "parquet")]
+pub use format::ParquetConfig;
+pub use format::{CsvConfig, CtfConfig, FileSource};
 pub use loader::BlockLoader;
-pub use randomizer::{BlockRandomizer, BlockRandomizerConfig};
-pub(crate) use share::{Batches, fingerprint, shares};
-pub use source::ChunkSource;
+pub use order::{BatchSize, Unit};
+pub use randomizer::BlockRandomizer;
+pub use sequence::{
+    Crop, ImageTransform, Sequence, SequenceBatch, SequenceBatcher, SequenceBuilder, SparseBatch,
+    Stream, StreamConfig, StreamKind,
+};
+pub(crate) use share::{Batches, fingerprint, shares, whole_shares};
+pub use source::{Block, ChunkSource, Extent, Records};
+pub use state::LoaderState;
+pub use store::ReadStatistics;

@@ -11,9 +11,9 @@ use burn::{
 };
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{BlockLoader, DataError, layout::even_part};
+use super::{BlockLoader, DataError, order::even_part};
 
-/// The shares of the workers in `wanted`, out of `workers`. Reading them leaves `loader`'s sweep alone.
+/// The shares of the workers in `wanted`, out of `workers`. Reading them leaves `loader` where it is.
 pub(crate) fn shares<O: 'static>(
     loader: &dyn DataLoader<O>,
     wanted: Range<usize>,
@@ -29,6 +29,20 @@ pub(crate) fn shares<O: 'static>(
         .map(|part| loader.slice(part.start, part.end))
         .collect();
     Ok(slices[wanted].iter().map(|slice| slice.to_device(device)).collect())
+}
+
+/// As [`shares`], but of a whole epoch even where `loader` has been resumed in the middle of one.
+pub(crate) fn whole_shares<O: 'static>(
+    loader: &dyn DataLoader<O>,
+    wanted: Range<usize>,
+    workers: usize,
+    device: &Device,
+) -> Result<Vec<Arc<dyn DataLoader<O>>>, DataError> {
+    let shares = shares(loader, wanted, workers, device)?;
+    for ours in shares.iter().filter_map(|share| BlockLoader::recognise(&**share)) {
+        ours.set_epoch(ours.epoch());
+    }
+    Ok(shares)
 }
 
 /// A hash that ranks have in common if their shares of `loader` will be disjoint.

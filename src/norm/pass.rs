@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     comm::{Comm, Failure, Team, WorkerError},
-    data::{Batches, DataError, shares},
+    data::{Batches, DataError, whole_shares},
     params::{device, replica, training_device},
 };
 
@@ -78,7 +78,7 @@ impl BatchNormPassConfig {
         }
 
         let shares =
-            shares(&*loader, team.local_workers(), team.workers(), &training_device(model))?;
+            whole_shares(&*loader, team.local_workers(), team.workers(), &training_device(model))?;
         let inputs: Vec<_> =
             shares.into_iter().map(|share| (Probe::new(model, &layers), share)).collect();
         let mut results = team

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     comm::Team,
-    data::{self, BlockLoader, shares},
+    data::{self, BlockLoader, shares, whole_shares},
     params::{self, replica, training_device},
     sync::Averaging,
 };
@@ -85,8 +85,10 @@ impl Strategy {
         let mut workers = self.start_workers(components, learner)?;
 
         let block_loader = BlockLoader::recognise(&*train);
-        if let Some(loader) = block_loader.as_ref().filter(|_| starting_epoch > 1) {
-            loader.set_sweep(starting_epoch - 1);
+        if let Some(loader) =
+            block_loader.as_ref().filter(|loader| loader.epoch() + 1 < starting_epoch)
+        {
+            loader.set_epoch(starting_epoch - 1);
         }
         let shares = shares(
             &*train,
@@ -107,7 +109,7 @@ impl Strategy {
             split.end();
             training_time += start.elapsed();
             if let Some(loader) = &block_loader {
-                loader.set_sweep(loader.sweep() + 1);
+                loader.set_epoch(loader.epoch() + 1);
             }
 
             let interrupted = team.any(interrupter.should_stop());
@@ -166,8 +168,12 @@ impl Strategy {
         let TrainingComponents { event_processor, interrupter, event_store, .. } = components;
         let Worker { model, optimizer, schedule, .. } = &workers[0];
 
-        let shares =
-            shares(&**valid, 0..workers.len(), workers.len(), &training_device(model).inner())?;
+        let shares = whole_shares(
+            &**valid,
+            0..workers.len(),
+            workers.len(),
+            &training_device(model).inner(),
+        )?;
         let sink = Some(|event| event_processor.process_valid(event));
         let split = Split::start(epoch, valid.num_items(), items(&shares), interrupter, sink);
         let models = workers.iter().map(|worker| worker.model.valid());

@@ -71,7 +71,11 @@ impl<Output> Observer<Output> for Split<'_, Output> {
         *batches += 1;
         *items += records;
         let done = *items as u128 * self.total_items as u128 / self.local_items.max(1) as u128;
-        let progress = Progress::new(done as usize, self.total_items, Some("items".into()));
+        let progress = Progress::new(
+            self.total_items.min(done as usize),
+            self.total_items,
+            Some("items".into()),
+        );
         Ok(sink(LearnerEvent::ProcessedItem(TrainingItem::new(
             output,
             progress,

@@ -107,7 +107,7 @@ fn the_model_its_mode_and_the_loader_are_left_as_they_were() {
         let (model, data) = (Net::normalized(0, &device), loader(40, 8));
         let before = weights(&model);
         let fitted = pass(2).run(&model, data.clone(), Net::forward).unwrap();
-        assert_eq!((weights(&model), data.sweep()), (before, 0));
+        assert_eq!((weights(&model), data.epoch()), (before, 0));
 
         let for_inference = pass(2).run(&model.valid(), data.clone(), Net::forward).unwrap();
         assert_eq!(weights(&for_inference), weights(&fitted));

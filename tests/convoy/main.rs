@@ -1,10 +1,9 @@
 //! All integration tests, in one binary because each takes long to link.
 
 mod batch_norm;
-mod idx;
+mod data;
 #[cfg(feature = "mpi")]
 mod mpi;
-mod randomizer;
 mod support;
 mod training;
 mod updater;

@@ -10,7 +10,7 @@ use burn::{
     train::{InferenceStep, RegressionOutput, SupervisedTraining, TrainOutput, TrainStep},
 };
 use burn_convoy::{
-    data::{BlockLoader, BlockRandomizerConfig, ChunkSource, DataError},
+    data::{BlockLoader, BlockRandomizerConfig, ChunkSource, DataError, Extent, Records},
     train::ProgressRenderer,
 };
 
@@ -94,15 +94,11 @@ pub struct Ids(pub usize);
 impl ChunkSource for Ids {
     type Item = usize;
 
-    fn records(&self) -> usize {
-        self.0
+    fn extent(&self) -> Extent {
+        Extent::Uniform { records: self.0, record_bytes: size_of::<usize>() }
     }
 
-    fn record_bytes(&self) -> usize {
-        size_of::<usize>()
-    }
-
-    fn read(&self, records: Range<usize>) -> Result<Vec<usize>, DataError> {
+    fn read(&self, records: Range<usize>) -> Result<Records<usize>, DataError> {
         Ok(records.collect())
     }
 }

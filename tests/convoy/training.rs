@@ -1,6 +1,5 @@
 use std::{
     fs,
-    ops::Range,
     sync::{Arc, Mutex},
 };
 
@@ -21,14 +20,14 @@ use burn::{
     },
 };
 use burn_convoy::{
-    data::{BlockRandomizerConfig, ChunkSource, DataError},
+    data::{BlockRandomizerConfig, DataError},
     optim::{Rule, Updater, UpdaterConfig},
     train::{LocalSgdConfig, TrainError, Trained},
     weights_hash,
 };
 use tempfile::tempdir;
 
-use crate::support::*;
+use crate::{data::Scripted, support::*};
 
 const LR: f64 = 0.02;
 
@@ -166,7 +165,7 @@ fn each_epoch_trains_on_each_record_once() {
     let mut seen = seen.lock().unwrap();
     seen.chunks_mut(50).for_each(<[_]>::sort);
     assert_eq!(*seen, (0..50).chain(0..50).collect::<Vec<_>>());
-    assert_eq!(loader.sweep(), 2);
+    assert_eq!(loader.epoch(), 2);
 }
 
 #[test]
@@ -321,23 +320,9 @@ fn a_panic_in_one_worker_ends_all_with_its_message() {
 
 #[test]
 fn a_read_error_ends_the_run_with_its_cause() {
-    struct Unreadable;
-    impl ChunkSource for Unreadable {
-        type Item = usize;
-
-        fn records(&self) -> usize {
-            100
-        }
-
-        fn record_bytes(&self) -> usize {
-            8
-        }
-
-        fn read(&self, _records: Range<usize>) -> Result<Vec<usize>, DataError> {
-            Err(DataError::Source("disk on fire".into()))
-        }
-    }
-    let randomizer = BlockRandomizerConfig::new(0).init(Unreadable).unwrap();
+    let unreadable =
+        Scripted { records: 100, read: |_| Err(DataError::Source("disk on fire".into())) };
+    let randomizer = BlockRandomizerConfig::new(0).init(unreadable).unwrap();
     let loader = randomizer.loader(Regression(|_: &[usize]| ()), 4).unwrap();
     assert_refused(
         train(local_sgd(2, 2), Net::new(0, &devices()[0]), Rule::sgd(), loader, 1),

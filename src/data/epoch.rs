@@ -1,0 +1,138 @@
+//! A loader's place, and the iterator that moves it.
+
+use std::ops::Range;
+
+use burn::{
+    data::{
+        dataloader::{DataLoaderIterator, Progress},
+        dataset::DatasetError,
+    },
+    tensor::Device,
+};
+use parking_lot::Mutex;
+
+use super::{DataError, order::Stepper, reader::Skipped};
+
+/// Makes a batch from positions, and counts its records. Gives `None` if all of them were skipped.
+pub(super) type ReadBatch<O> = Box<dyn FnMut(Vec<usize>, &mut Skipped, &Device) -> Made<O> + Send>;
+type Made<O> = Result<Option<(O, usize)>, DataError>;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Position {
+    pub epoch: usize,
+    pub offset: usize,
+    pub skipped: Skipped,
+}
+
+impl Position {
+    pub fn start_of(epoch: usize) -> Self {
+        Self { epoch, ..Self::default() }
+    }
+
+    fn start_of_next(self) -> Self {
+        Self { epoch: self.epoch.saturating_add(1), offset: 0, ..self }
+    }
+}
+
+pub(super) struct Cursor<O> {
+    pub position: Position,
+    /// The iterator that has begun this epoch and not finished it.
+    open: Option<u64>,
+    iterators: u64,
+    /// The reader of the last epoch, which has prefetched the start of the next.
+    parked: Option<ReadBatch<O>>,
+}
+
+impl<O> Cursor<O> {
+    pub fn new(position: Position) -> Self {
+        Self { position, open: None, iterators: 0, parked: None }
+    }
+
+    pub fn seek(&mut self, position: Position) {
+        (self.position, self.open) = (position, None);
+    }
+
+    /// Where a new iterator starts. It gets a whole epoch even if the last one was abandoned.
+    pub fn upcoming(&self) -> Position {
+        if self.open.is_some() { self.position.start_of_next() } else { self.position }
+    }
+
+    /// Starts an iterator, and gives its number and any reader that is at hand.
+    pub fn begin(&mut self) -> (u64, Option<ReadBatch<O>>) {
+        self.position = self.upcoming();
+        self.iterators += 1;
+        self.open = Some(self.iterators);
+        (self.iterators, self.parked.take())
+    }
+}
+
+pub(super) struct Epoch<'a, O> {
+    pub cursor: &'a Mutex<Cursor<O>>,
+    pub number: u64,
+    pub stepper: Stepper<'a>,
+    /// `None` once the epoch has ended, well or badly.
+    pub read: Option<ReadBatch<O>>,
+    pub device: Device,
+    pub position: Position,
+    /// The positions still to come.
+    pub rest: Range<usize>,
+    pub delivered: usize,
+    pub expected: usize,
+}
+
+impl<O> Epoch<'_, O> {
+    /// Publishes the position, unless the loader has been moved since this iterator began.
+    fn publish(&mut self, failed: bool) {
+        let ended = failed || self.rest.is_empty();
+        let reader = self.read.take_if(|_| ended);
+        let mut cursor = self.cursor.lock();
+        if cursor.open != Some(self.number) {
+            return;
+        }
+        cursor.position = self.position;
+        if ended {
+            // After a failure, the next iterator tries the same batch again.
+            cursor.seek(if failed { self.position } else { self.position.start_of_next() });
+            cursor.parked = reader;
+        }
+    }
+}
+
+impl<O> Iterator for Epoch<'_, O> {
+    type Item = Result<O, DatasetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let read = self.read.as_mut()?;
+            let (mut rest, mut skipped) = (self.rest.clone(), self.position.skipped);
+            let positions = if rest.is_empty() { Vec::new() } else { self.stepper.take(&mut rest) };
+            let made = match read(positions, &mut skipped, &self.device) {
+                Ok(made) => made,
+                Err(error) => {
+                    self.publish(true);
+                    return Some(Err(DatasetError::new(error)));
+                }
+            };
+            self.position.offset += rest.start - self.rest.start;
+            (self.position.skipped, self.rest) = (skipped, rest);
+            self.publish(false);
+            if let Some((batch, records)) = made {
+                self.delivered += records;
+                return Some(Ok(batch));
+            }
+        }
+    }
+}
+
+impl<O> DataLoaderIterator<O> for Epoch<'_, O> {
+    fn progress(&self) -> Progress {
+        // Burn flushes accumulated gradients when the two are equal, and skipped records or uneven
+        // lengths make the total an estimate.
+        let total = if self.rest.is_empty() {
+            self.delivered
+        } else {
+            self.expected.max(self.delivered + 1)
+        };
+        Progress::new(self.delivered, total, Some("items".into()))
+    }
+}

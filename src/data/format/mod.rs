@@ -1,0 +1,22 @@
+//! The file formats that are built in.
+
+mod array;
+mod csv;
+mod ctf;
+mod file;
+mod idx;
+#[cfg(feature = "image")]
+mod image;
+mod npy;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod source;
+mod text;
+
+pub use csv::CsvConfig;
+pub use ctf::CtfConfig;
+#[cfg(feature = "image")]
+pub use image::ImageConfig;
+#[cfg(feature = "parquet")]
+pub use parquet::ParquetConfig;
+pub use source::FileSource;
