@@ -65,7 +65,7 @@ def samples_per_second(epoch: Callable[[], Iterable[tuple[torch.Tensor, torch.Te
     return statistics.median(rates)
 
 
-def gathered(images: Any, labels: Any) -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
+def gathered(images: np.ndarray, labels: np.ndarray) -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
     order = np.random.default_rng().permutation(len(labels))
     for rows in np.array_split(order, len(labels) // BATCH):
         yield torch.from_numpy(images[rows]).float(), torch.from_numpy(labels[rows])

@@ -14,6 +14,7 @@ pub mod norm;
 pub mod optim;
 pub mod train;
 
+mod cache;
 mod comm;
 mod panics;
 mod params;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::{
     ChunkSource, DataError,
-    order::{Group, Sweep, derive_key},
+    order::{Group, Place, Sweep, derive_key},
     store::{Chunk, Store},
 };
 
@@ -56,58 +56,85 @@ impl<S: ChunkSource> Reader<S> {
         let timeline = self.store.timeline.clone();
         let stamp_key = !timeline.config.seed;
         let mut items = Vec::with_capacity(positions.len());
-        for position in positions {
-            let place = timeline.place(position);
-            let window = self.window(place.sweep, place.lane, place.offset);
-            let (chunk, index) = window.group.record(place.offset);
-            match window.chunks[chunk].records()?.get(index) {
-                Ok(item) => {
-                    let mut item = item.clone();
-                    S::stamp(&mut item, derive_key(stamp_key, position as u64));
-                    items.push(item);
-                }
-                Err(cause) => {
-                    if place.sweep > skipped.sweep {
-                        *skipped = Skipped { sweep: place.sweep, count: 0 };
-                    }
-                    if skipped.count >= budget {
-                        return Err(DataError::InvalidRecord { cause: cause.clone(), budget });
-                    }
-                    skipped.count += 1;
-                    tracing::warn!("skipping an invalid record: {cause}");
+        let mut places = positions.map(|position| (position, timeline.place(position))).peekable();
+        while let Some((_, place)) = places.peek() {
+            self.enter(place);
+            // All that the open windows hold are found before any is cloned, so their cache misses overlap.
+            let mut found = Vec::with_capacity(places.len());
+            while let Some((window, (position, place))) = places
+                .next_if_map(|next| self.holder(&next.1).map(|window| (window, next)).ok_or(next))
+            {
+                let (chunk, index) = window.group.record(place.offset);
+                found.push((position, place.sweep, window.chunks[chunk].records()?, index));
+            }
+            found.iter().for_each(|(.., records, index)| records.fetch(*index));
+            for (position, sweep, records, index) in found {
+                match records.get(index) {
+                    Ok(item) => S::stamp(
+                        items.push_mut(item.clone()),
+                        derive_key(stamp_key, position as u64),
+                    ),
+                    Err(cause) => skipped.count(sweep, cause, budget)?,
                 }
             }
         }
         Ok(items)
     }
 
-    fn window(&mut self, sweep: usize, lane: usize, offset: usize) -> &Window<S> {
-        let Self { store, spare, windows, jumps } = self;
-        let passed = windows[lane]
-            .take_if(|held| held.sweep.index != sweep || !held.group.offsets.contains(&offset));
-        windows[lane].get_or_insert_with(|| {
-            let sweep = store.timeline.sweep(sweep);
-            let group = sweep.group(lane, offset);
-            let chunks = store.hold(&group.chunks, true);
-            *jumps += usize::from(
-                passed.as_ref().is_some_and(|held| held.group.offsets.end != group.offsets.start),
-            );
-            // The old chunks go after the prefetched ones have a new owner, and before more are asked for.
-            let kept = passed.map(|held| held.spare).filter(|_| *spare == Spare::KeepFirst);
+    fn holder(&self, place: &Place) -> Option<&Window<S>> {
+        let holds = |window: &&Window<S>| {
+            window.sweep.index == place.sweep && window.group.offsets.contains(&place.offset)
+        };
+        self.windows[place.lane].as_ref().filter(holds)
+    }
 
-            let lane_offsets = sweep.lane(lane);
-            let prefetch = |next: Group| store.hold(&next.chunks, false);
-            let spare = match spare {
-                Spare::KeepFirst => kept.unwrap_or_else(|| chunks.clone()),
-                _ if group.offsets.end < lane_offsets.end => {
-                    prefetch(sweep.group(lane, group.offsets.end))
-                }
-                Spare::Onward if !store.timeline.layout.fits => {
-                    prefetch(store.timeline.sweep(sweep.index + 1).group(lane, lane_offsets.start))
-                }
-                _ => Vec::new(),
-            };
-            Window { sweep, group, chunks, spare }
-        })
+    /// Moves the window of a lane to a place, unless it is there.
+    fn enter(&mut self, place: &Place) {
+        if self.holder(place).is_some() {
+            return;
+        }
+        let (Self { store, spare, windows, jumps }, &Place { sweep, lane, offset }) = (self, place);
+        let passed = windows[lane].take();
+        let sweep = store.timeline.sweep(sweep);
+        let group = sweep.group(lane, offset);
+        let chunks = store.hold(&group.chunks, true);
+        *jumps += usize::from(
+            passed.as_ref().is_some_and(|held| held.group.offsets.end != group.offsets.start),
+        );
+        // The old chunks go after the prefetched ones have a new owner, and before more are asked for.
+        let kept = passed.map(|held| held.spare).filter(|_| *spare == Spare::KeepFirst);
+
+        let lane_offsets = sweep.lane(lane);
+        let prefetch = |next: Group| store.hold(&next.chunks, false);
+        let spare = match spare {
+            Spare::KeepFirst => kept.unwrap_or_else(|| chunks.clone()),
+            _ if group.offsets.end < lane_offsets.end => {
+                prefetch(sweep.group(lane, group.offsets.end))
+            }
+            Spare::Onward if !store.timeline.layout.fits => {
+                prefetch(store.timeline.sweep(sweep.index + 1).group(lane, lane_offsets.start))
+            }
+            _ => Vec::new(),
+        };
+        windows[lane] = Some(Window { sweep, group, chunks, spare });
+    }
+}
+
+impl Skipped {
+    fn count(
+        &mut self,
+        sweep: usize,
+        cause: &Arc<DataError>,
+        budget: usize,
+    ) -> Result<(), DataError> {
+        if sweep > self.sweep {
+            *self = Self { sweep, count: 0 };
+        }
+        if self.count >= budget {
+            return Err(DataError::InvalidRecord { cause: cause.clone(), budget });
+        }
+        self.count += 1;
+        tracing::warn!("skipping an invalid record: {cause}");
+        Ok(())
     }
 }

@@ -96,6 +96,10 @@ impl<T> Records<T> {
         self.items[index].as_ref().ok_or_else(|| &self.faults[&index])
     }
 
+    pub(super) fn fetch(&self, index: usize) {
+        crate::cache::fetch(&self.items[index]);
+    }
+
     pub(super) fn reserve(&mut self, records: usize) {
         self.items.reserve_exact(records);
     }

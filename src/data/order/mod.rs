@@ -14,4 +14,4 @@ pub(super) use permutation::derive_key;
 pub(super) use step::Stepper;
 pub use step::{BatchSize, Unit};
 pub(super) use sweep::{Group, Sweep};
-pub(super) use timeline::{Lengths, Timeline};
+pub(super) use timeline::{Lengths, Place, Timeline};

@@ -24,6 +24,7 @@ pub(in crate::data) struct Timeline {
 }
 
 /// Where a position lies, before its group is shuffled.
+#[derive(Clone, Copy)]
 pub(in crate::data) struct Place {
     pub sweep: usize,
     pub lane: usize,

@@ -4,7 +4,7 @@ use burn::{
 };
 
 use super::{Sequence, StreamKind, table::View};
-use crate::data::DataError;
+use crate::{cache::LOOKAHEAD, data::DataError};
 
 /// Some sequences, from which a tensor is made for each stream that you ask for.
 ///
@@ -177,6 +177,9 @@ fn floats(views: &[View], [rows, steps, dim]: [usize; 3]) -> Vec<f32> {
     let mut floats = Vec::with_capacity(rows * steps * dim);
     let mut entries = Vec::<f32>::new();
     for (row, view) in views.iter().enumerate() {
+        if let Some(later) = views.get(row + LOOKAHEAD) {
+            later.column.numbers.fetch(later.span(&later.samples));
+        }
         let is_sparse = view.stream.kind == StreamKind::Sparse;
         if !is_sparse {
             view.column.numbers.append(view.span(&view.samples), &mut floats);

@@ -1,6 +1,7 @@
 use std::ops::Range;
 
 use num_traits::AsPrimitive;
+use pulp::{Arch, Simd, WithSimd};
 
 /// Numbers in a type that holds the stored ones exactly, so that bytes stay bytes in the window.
 #[derive(Debug)]
@@ -34,7 +35,11 @@ impl Numbers {
         f32: AsPrimitive<T>,
         f64: AsPrimitive<T>,
     {
-        with_vec!(self, numbers => out.extend(numbers[range].iter().map(|number| number.as_())));
+        with_vec!(self, numbers => Arch::new().dispatch(Convert(&numbers[range], out)));
+    }
+
+    pub fn fetch(&self, range: Range<usize>) {
+        with_vec!(self, numbers => crate::cache::fetch(&numbers[range]));
     }
 
     /// The first of some numbers that is not an integer.
@@ -52,5 +57,17 @@ impl Numbers {
     /// Gives back the room that a growing vector has left over, which the window does not count.
     pub fn shrink_to_fit(&mut self) {
         with_vec!(self, numbers => numbers.shrink_to_fit());
+    }
+}
+
+/// A conversion loop that is compiled for each instruction set.
+struct Convert<'a, From, To>(&'a [From], &'a mut Vec<To>);
+
+impl<From: AsPrimitive<To>, To: Copy + 'static> WithSimd for Convert<'_, From, To> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _simd: S) {
+        self.1.extend(self.0.iter().map(|number| number.as_()));
     }
 }
