@@ -67,11 +67,7 @@ pub fn milliseconds(count: usize, size: usize, contestant: &str) -> Outcome {
                 learner.optimizer_step(grads);
                 learner
             };
-            timed(
-                Learner::new(model, updater()?.into(), LR),
-                |learner| learner.train_step(()).grads,
-                step,
-            )
+            timed(updater()?.learner(model, LR), |learner| learner.train_step(()).grads, step)
         }
         "burn" => {
             let mut optimizer = AdamWConfig::new().init();

@@ -11,7 +11,7 @@ use burn::{
 };
 use parking_lot::Mutex;
 
-use super::{DataError, order::Stepper, reader::Skipped};
+use super::{DataError, Odometer, odometer::Reading, order::Stepper, reader::Skipped};
 
 /// Makes a batch from positions, and counts its records. Gives `None` if all of them were skipped.
 pub(super) type ReadBatch<O> = Box<dyn FnMut(Vec<usize>, &mut Skipped, &Device) -> Made<O> + Send>;
@@ -68,6 +68,7 @@ impl<O> Cursor<O> {
 
 pub(super) struct Epoch<'a, O> {
     pub cursor: &'a Mutex<Cursor<O>>,
+    pub odometer: &'a Odometer,
     pub number: u64,
     pub stepper: Stepper<'a>,
     /// `None` once the epoch has ended, well or badly.
@@ -118,6 +119,8 @@ impl<O> Iterator for Epoch<'_, O> {
             self.publish(false);
             if let Some((batch, records)) = made {
                 self.delivered += records;
+                self.odometer
+                    .mark(Reading { epoch: self.position.epoch, records: self.rest.start });
                 return Some(Ok(batch));
             }
         }

@@ -12,7 +12,7 @@ use burn::{
 use parking_lot::Mutex;
 
 use super::{
-    BatchSize, ChunkSource, DataError, LoaderState, ReadStatistics, Unit,
+    BatchSize, ChunkSource, DataError, LoaderState, Odometer, ReadStatistics, Unit,
     epoch::{Cursor, Epoch, Position, ReadBatch},
     order::{Stepper, Timeline},
     reader::{Reader, Skipped, Spare},
@@ -32,6 +32,7 @@ pub struct BlockLoader<O> {
     open: Arc<dyn Fn() -> ReadBatch<O> + Send + Sync>,
     timeline: Arc<Timeline>,
     statistics: Arc<Mutex<ReadStatistics>>,
+    odometer: Odometer,
     part: Part,
     device: Option<Device>,
     /// Shared with `to_device` copies, which are what Burn's strategies iterate.
@@ -73,7 +74,16 @@ impl<O: 'static> BlockLoader<O> {
             })
         });
         let cursor = Arc::new(Mutex::new(Cursor::new(Position::default())));
-        Ok(Self { open, timeline, statistics, part, device: None, cursor }.register())
+        Ok(Self {
+            open,
+            timeline,
+            statistics,
+            odometer: Odometer::default(),
+            part,
+            device: None,
+            cursor,
+        }
+        .register())
     }
 
     /// The epoch that the next `iter` delivers, from 0.
@@ -143,6 +153,10 @@ impl<O: 'static> BlockLoader<O> {
         *self.statistics.lock()
     }
 
+    pub(crate) fn odometer(&self) -> Odometer {
+        self.odometer.clone()
+    }
+
     /// The loader behind a trait object, if it is one of ours.
     pub(crate) fn recognise(loader: &dyn DataLoader<O>) -> Option<Arc<Self>> {
         let found =
@@ -177,6 +191,7 @@ impl<O: 'static> BlockLoader<O> {
             open: self.open.clone(),
             timeline: self.timeline.clone(),
             statistics: self.statistics.clone(),
+            odometer: self.odometer.clone(),
             part: self.part.clone(),
             device: self.device.clone(),
             cursor: self.cursor.clone(),
@@ -202,6 +217,7 @@ impl<O: 'static> DataLoader<O> for BlockLoader<O> {
         let expected = stepper.records(whole);
         Box::new(Epoch {
             cursor: &self.cursor,
+            odometer: &self.odometer,
             number,
             read: Some(parked.unwrap_or_else(|| (self.open)())),
             device: self.device.clone().unwrap_or_default(),

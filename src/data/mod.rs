@@ -10,6 +10,7 @@ mod epoch;
 mod error;
 mod format;
 mod loader;
+mod odometer;
 mod order;
 mod prefetch;
 mod randomizer;
@@ -29,6 +30,7 @@ pub use format::ImageConfig;
 pub use format::ParquetConfig;
 pub use format::{CsvConfig, CtfConfig, FileSource};
 pub use loader::BlockLoader;
+pub(crate) use odometer::Odometer;
 pub use order::{BatchSize, Unit};
 pub use randomizer::BlockRandomizer;
 pub use sequence::{

@@ -1,118 +1,162 @@
-//! Runs a [`Formula`] over Flex storage in one pass.
+//! A [`Formula`] compiled for CPU lanes and for tensors, behind one trait object.
 
-use burn::tensor::Element;
+use std::sync::Arc;
+
+use burn::tensor::{Element, Tensor};
 use bytemuck::Pod;
 use num_traits::Float;
 use pulp::{Arch, Simd, WithSimd};
 
-use super::{arithmetic::Value, formula::Formula};
-use crate::params::flex::{FlexTensor, packed, padded_rows};
+use super::{Formula, Idle, Value};
 
-/// Up to this many elements, handing work to another thread costs more than it saves.
-const SERIAL_ELEMENTS: usize = 1 << 16;
-/// Storage without gaps is treated as rows of this many elements.
-const PACKED_ROW: usize = 1 << 12;
+pub(super) trait Kernel: Send + Sync {
+    /// The values of state for each weight.
+    fn slots(&self) -> usize;
 
-/// A number type that the kernel runs on.
-pub(super) trait Lane: Value + Float + Element + Pod {}
+    fn idle(&self) -> Idle;
 
-impl Lane for f32 {}
-impl Lane for f64 {}
+    fn run_f32(&self, tile: Tile<f32>);
 
-/// The new weight and state, in the buffers that came in wherever nobody else holds them.
-pub(super) fn update<E: Lane, F: Formula<N>, const N: usize>(
-    formula: F,
-    weight: FlexTensor,
-    grad: FlexTensor,
-    state: [FlexTensor; N],
-) -> (FlexTensor, [FlexTensor; N]) {
-    let (mut weight, (width, pitch)) = match padded_rows(&weight).filter(|_| weight.is_unique()) {
-        Some(rows) => (weight, rows),
-        None => (packed(weight), (PACKED_ROW, PACKED_ROW)),
-    };
-    let (mut grad, mut buffers) = (packed(grad), state.map(packed));
-    let state = buffers.each_mut().map(FlexTensor::storage_mut::<E>);
+    fn run_f64(&self, tile: Tile<f64>);
 
-    if let Some(target) = weight.try_storage_mut() {
-        Pass::<_, _, N, true> { formula, target, other: grad.storage(), state, width, pitch }.run();
-        (weight, buffers)
-    } else {
-        // Burn's `Learner` holds a clone of the weight. The gradient is ours and is not needed
-        // again, so it takes the new weight and nothing is copied.
-        let (target, other) = (grad.storage_mut(), weight.storage());
-        Pass::<_, _, N, false> { formula, target, other, state, width, pitch }.run();
-        (grad, buffers)
-    }
+    /// Gives the new weight. `state` is updated at its front.
+    fn run_tensors(
+        &self,
+        weight: Tensor<1>,
+        grad: Tensor<1>,
+        state: &mut Vec<Tensor<1>>,
+    ) -> Tensor<1>;
 }
 
-/// Some rows of one parameter. `target` gets the new weight; it holds the old one if `IN_PLACE`,
-/// and the gradient otherwise.
-struct Pass<'a, E, F, const N: usize, const IN_PLACE: bool> {
-    formula: F,
-    target: &'a mut [E],
-    other: &'a [E],
-    state: [&'a mut [E]; N],
-    width: usize,
-    /// The distance between the rows of `target`. The other slices have no gaps.
-    pitch: usize,
+pub(super) fn compile<F: Formula<N>, const N: usize>(formula: F) -> Arc<dyn Kernel> {
+    Arc::new(Compiled(formula))
 }
 
-impl<E: Lane, F: Formula<N>, const N: usize, const IN_PLACE: bool> Pass<'_, E, F, N, IN_PLACE> {
-    fn run(mut self) {
-        let half = self.other.len() / self.width / 2;
-        if self.other.len() <= SERIAL_ELEMENTS || half == 0 || rayon::current_num_threads() == 1 {
-            return Arch::new().dispatch(self);
-        }
-        let head = self.take_rows(half);
-        rayon::join(|| head.run(), || self.run());
-    }
+/// A number type that kernels run on.
+pub(super) trait Lane: Value + Float + Element + Pod {
+    fn run(kernel: &dyn Kernel, tile: Tile<Self>);
 
-    /// Splits off the first rows. The last row of all may be short.
+    /// Without gradient, values decay into subnormals, which many processors are slow on. They are
+    /// zeroed early enough for their products with small factors to be normal too.
     #[inline(always)]
-    fn take_rows(&mut self, rows: usize) -> Self {
-        const ONE_SHAPE: &str = "weight, gradient and state have one shape";
-        let len = self.other.len().min(rows * self.width);
-        let span = self.target.len().min(rows * self.pitch);
-        Self {
-            target: self.target.split_off_mut(..span).expect(ONE_SHAPE),
-            other: self.other.split_off(..len).expect(ONE_SHAPE),
-            state: self.state.each_mut().map(|state| state.split_off_mut(..len).expect(ONE_SHAPE)),
-            ..*self
+    fn flushed(self) -> Self {
+        if self.abs() < Self::min_positive_value() / Self::epsilon() { Self::zero() } else { self }
+    }
+}
+
+impl Lane for f32 {
+    fn run(kernel: &dyn Kernel, tile: Tile<Self>) {
+        kernel.run_f32(tile);
+    }
+}
+
+impl Lane for f64 {
+    fn run(kernel: &dyn Kernel, tile: Tile<Self>) {
+        kernel.run_f64(tile);
+    }
+}
+
+/// Evaluates `$body` with `$lane` as `f64` if `$dtype` is that, and else as `f32`.
+macro_rules! with_lane {
+    ($dtype:expr, $lane:ident => $body:expr) => {
+        if $dtype == burn::tensor::DType::F64 {
+            type $lane = f64;
+            $body
+        } else {
+            type $lane = f32;
+            $body
+        }
+    };
+}
+pub(super) use with_lane;
+
+/// Consecutive elements of one parameter.
+pub(super) struct Tile<'a, 'b, E> {
+    /// Gets the new weights. It holds the old ones if `in_place`, and the gradient otherwise.
+    pub target: &'a mut [E],
+    pub other: &'a [E],
+    pub in_place: bool,
+    /// The tile's part of each buffer begins at `start`.
+    pub state: &'a mut [&'b mut [E]],
+    pub start: usize,
+    /// What the gradient and the old weight are multiplied by first.
+    pub scale: f64,
+    pub retained: f64,
+}
+
+struct Compiled<F, const N: usize>(F);
+
+impl<F: Formula<N>, const N: usize> Compiled<F, N> {
+    fn run<E: Lane>(&self, tile: Tile<E>) {
+        if tile.in_place {
+            Arch::new().dispatch(Loop::<_, _, N, true>(self.0, tile));
+        } else {
+            Arch::new().dispatch(Loop::<_, _, N, false>(self.0, tile));
         }
     }
 }
+
+impl<F: Formula<N>, const N: usize> Kernel for Compiled<F, N> {
+    fn slots(&self) -> usize {
+        N
+    }
+
+    fn idle(&self) -> Idle {
+        self.0.idle()
+    }
+
+    fn run_f32(&self, tile: Tile<f32>) {
+        self.run(tile);
+    }
+
+    fn run_f64(&self, tile: Tile<f64>) {
+        self.run(tile);
+    }
+
+    fn run_tensors(
+        &self,
+        weight: Tensor<1>,
+        grad: Tensor<1>,
+        state: &mut Vec<Tensor<1>>,
+    ) -> Tensor<1> {
+        let (weight, updated) =
+            self.0.apply(weight, grad, std::array::from_fn(|_| state.remove(0)));
+        state.splice(..0, updated);
+        weight
+    }
+}
+
+struct Loop<'a, 'b, E, F, const N: usize, const IN_PLACE: bool>(F, Tile<'a, 'b, E>);
 
 impl<E: Lane, F: Formula<N>, const N: usize, const IN_PLACE: bool> WithSimd
-    for Pass<'_, E, F, N, IN_PLACE>
+    for Loop<'_, '_, E, F, N, IN_PLACE>
 {
     type Output = ();
 
     /// Compiled once for each instruction set, and vectorized by the compiler. No operation is
     /// fused or reordered, so every instruction set and thread count gives the same bits.
     #[inline(always)]
-    fn with_simd<S: Simd>(mut self, _simd: S) {
-        while !self.other.is_empty() {
-            let Self { formula, target, other, mut state, .. } = self.take_rows(1);
-            let len = other.len();
-            // Checked here, so that the loop has no bounds checks and vectorizes to its end.
-            assert!(target.len() >= len);
-            for state in &state {
-                assert!(state.len() >= len);
-            }
-            for index in 0..len {
-                let (weight, grad) = if IN_PLACE {
-                    (target[index], other[index])
-                } else {
-                    (other[index], target[index])
-                };
-                let (weight, updated) =
-                    formula.apply(weight, grad, std::array::from_fn(|slot| state[slot][index]));
-                target[index] = weight;
-                for (state, value) in state.iter_mut().zip(updated) {
-                    // Without gradient, state decays into subnormals, which many processors are slow on.
-                    state[index] =
-                        if value.abs() < E::min_positive_value() { E::zero() } else { value };
-                }
+    fn with_simd<S: Simd>(self, _simd: S) {
+        let Self(formula, Tile { target, other, state, start, scale, retained, .. }) = self;
+        let len = target.len();
+        let state = state.first_chunk_mut::<N>().expect("there is a buffer for each slot");
+        let mut state = state.each_mut().map(|buffer| &mut buffer[start..]);
+        // Checked here, so that the loop has no bounds checks and vectorizes to its end.
+        assert!(other.len() >= len);
+        for state in &state {
+            assert!(state.len() >= len);
+        }
+        for index in 0..len {
+            let (weight, grad) = if IN_PLACE {
+                (target[index], other[index])
+            } else {
+                (other[index], target[index])
+            };
+            let old = std::array::from_fn(|slot| state[slot][index]);
+            let (weight, updated) = formula.apply(weight.times(retained), grad.times(scale), old);
+            target[index] = weight.flushed();
+            for (state, value) in state.iter_mut().zip(updated) {
+                state[index] = value.flushed();
             }
         }
     }

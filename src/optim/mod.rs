@@ -1,21 +1,45 @@
 //! Optimizers that update a parameter in one pass over memory, after PaddlePaddle's thread updater.
 //!
 //! ```
-//! use burn_convoy::optim::{AdamWRule, Rule, UpdaterConfig};
+//! use burn_convoy::optim::{AdamWRule, Rule, UpdaterConfig, WeightAverage};
 //!
 //! let with_defaults = UpdaterConfig::new(Rule::adamw()).init()?;
-//! let tuned = UpdaterConfig::new(AdamWRule::new().with_weight_decay(0.01).into()).init()?;
+//! let tuned = UpdaterConfig::new(AdamWRule::new().with_weight_decay(0.01).into())
+//!     .with_clip_norm(Some(1.0))
+//!     .with_average(Some(WeightAverage::ema(0.999)))
+//!     .init()?;
 //! # Ok::<(), burn_convoy::optim::UpdaterError>(())
 //! ```
 
-mod arithmetic;
+mod average;
+mod config;
+mod dense;
+mod error;
 mod formula;
 mod fused;
-#[cfg(feature = "flex")]
 mod kernel;
+mod magnitude;
+mod request;
 mod rule;
+mod schedule;
+mod sparse;
+mod statistics;
+mod step;
 mod updater;
+mod value;
 
+pub use average::WeightAverage;
+pub use config::{IdleRows, UpdaterConfig};
+pub use error::UpdaterError;
+pub use formula::{Formula, Idle};
 pub use fused::{FusedOptimizer, FusedState};
-pub use rule::{AdamWRule, Rule, SgdRule, UpdaterError};
-pub use updater::{Updater, UpdaterConfig};
+pub use rule::{
+    AdaDeltaRule, AdaGradRule, AdamRule, AdamWRule, AdamaxRule, CustomRule, DecayedAdaGradRule,
+    RmsPropRule, Rule, SgdRule,
+};
+pub use schedule::{Clock, Curve, Schedule, ScheduleConfig};
+pub use sparse::SparseEmbedding;
+pub(crate) use sparse::{TableHandle, tables};
+pub use updater::Updater;
+pub(crate) use updater::WholeModel;
+pub use value::Value;

@@ -1,51 +1,46 @@
 use burn::{
-    config::Config,
-    module::Module,
+    module::{Module, ModuleVisitor, Param, ParamGroup},
     optim::{
         GradientsParams, ModuleOptimizer, OptimizerRecord,
         lr_scheduler::module_lr_scheduler::ModuleLearningRate,
     },
+    tensor::Tensor,
 };
 
-use super::{FusedOptimizer, Rule, UpdaterError};
-
-/// Configuration to create an [`Updater`].
-#[derive(Config, Debug)]
-pub struct UpdaterConfig {
-    /// The update rule, with its settings.
-    pub rule: Rule,
-}
-
-impl UpdaterConfig {
-    /// An optimizer for a whole model.
-    ///
-    /// # Errors
-    /// If a setting of the rule is out of range.
-    pub fn init(&self) -> Result<Updater, UpdaterError> {
-        Ok(Updater { optimizer: self.build()?.into() })
-    }
-
-    /// The optimizer for single parameters, as `ModuleOptimizer::with_group` takes it.
-    ///
-    /// # Errors
-    /// If a setting of the rule is out of range.
-    pub fn build(&self) -> Result<FusedOptimizer, UpdaterError> {
-        self.rule.validate()?;
-        crate::params::retain_freed_memory();
-        Ok(FusedOptimizer { rule: self.rule.clone() })
-    }
-}
+use super::{
+    UpdaterConfig, UpdaterError, WeightAverage, magnitude::global_norm, request::Request,
+    statistics,
+};
+use crate::params::with_stand_ins;
 
 /// Updates a model, one pass over memory for each parameter.
 ///
-/// Call [`step`](Self::step) in a loop of your own, or give `updater.into()` to Burn's `Learner`.
-/// A clone has its own state.
+/// Call [`step`](Self::step) in a loop of your own, or make a Burn `Learner` with
+/// [`learner`](Self::learner). A clone has its own state. Any Burn optimizer converts into one,
+/// which then only passes steps on.
 #[derive(Clone)]
 pub struct Updater {
-    optimizer: ModuleOptimizer,
+    pub(crate) optimizer: ModuleOptimizer,
+    pub(crate) whole: WholeModel,
 }
 
 impl Updater {
+    /// Gives a group of parameters their own rule, clipping by value and regularisers. The last
+    /// group that matches wins. Their own rate comes from Burn's `ModuleLrScheduler::with_group`.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or `config` has its own `clip_norm` or `average`.
+    pub fn with_group(
+        mut self,
+        group: ParamGroup,
+        config: &UpdaterConfig,
+    ) -> Result<Self, UpdaterError> {
+        let mut optimizer = config.build()?;
+        optimizer.config.average = self.whole.average;
+        self.optimizer = self.optimizer.with_group(group, optimizer, None);
+        Ok(self)
+    }
+
     /// Returns `model` with every parameter that has a gradient updated.
     #[must_use]
     pub fn step<M: Module>(
@@ -54,10 +49,23 @@ impl Updater {
         model: M,
         grads: GradientsParams,
     ) -> M {
-        self.optimizer.step(lr, model, grads)
+        self.whole.step(&mut self.optimizer, model, grads, |model, optimizer, grads| {
+            optimizer.step(lr, model, grads)
+        })
     }
 
-    /// The state of all parameters, as a Burn record.
+    /// A copy of `model`, in inference mode, with the averages of its weights and batch-norm
+    /// statistics. It shares nothing with training. Gives `None` if no `average` was configured.
+    pub fn averaged<M: Module>(&self, model: &M) -> Option<M> {
+        self.whole.average?;
+        let mut optimizer = self.optimizer.clone();
+        Request::ReadAverage.during(|| {
+            let averages = visit_all(&mut optimizer, statistics::read(model));
+            Some(statistics::write(visit_all(&mut optimizer, model.valid().train()).valid(), averages))
+        })
+    }
+
+    /// The state of all parameters, with their averages, as a Burn record.
     pub fn to_record(&self) -> OptimizerRecord {
         self.optimizer.to_record()
     }
@@ -65,12 +73,67 @@ impl Updater {
     /// Continues from a state that [`to_record`](Self::to_record) gave.
     #[must_use]
     pub fn load_record(self, record: OptimizerRecord) -> Self {
-        Self { optimizer: self.optimizer.load_record(record) }
+        Self { optimizer: self.optimizer.load_record(record), ..self }
     }
 }
 
-impl From<Updater> for ModuleOptimizer {
-    fn from(updater: Updater) -> Self {
-        updater.optimizer
+impl From<ModuleOptimizer> for Updater {
+    fn from(optimizer: ModuleOptimizer) -> Self {
+        Self { optimizer, whole: WholeModel::default() }
     }
+}
+
+/// Fails if `clip_norm` or `average` is set: Burn's optimizer sees one parameter at a time.
+impl TryFrom<Updater> for ModuleOptimizer {
+    type Error = UpdaterError;
+
+    fn try_from(updater: Updater) -> Result<Self, UpdaterError> {
+        updater.whole.check_unused().map(|()| updater.optimizer)
+    }
+}
+
+/// The parts of a step that span parameters.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct WholeModel {
+    pub clip_norm: Option<f64>,
+    pub average: Option<WeightAverage>,
+}
+
+impl WholeModel {
+    pub(super) fn check_unused(self) -> Result<(), UpdaterError> {
+        let used = self.clip_norm.map(|_| "clip_norm").or(self.average.map(|_| "average"));
+        used.map_or(Ok(()), |setting| Err(UpdaterError::WholeModel(setting)))
+    }
+
+    /// Surrounds `update`, which has `optimizer` take its step.
+    pub fn step<M: Module>(
+        self,
+        optimizer: &mut ModuleOptimizer,
+        model: M,
+        mut grads: GradientsParams,
+        update: impl FnOnce(M, &mut ModuleOptimizer, GradientsParams) -> M,
+    ) -> M {
+        let scale =
+            self.clip_norm.map_or(1.0, |limit| (limit / global_norm(&model, &mut grads)).min(1.0));
+        let model = Request::Train { scale }.during(|| update(model, optimizer, grads));
+        if self.average.is_some() {
+            Request::Track.during(|| visit_all(optimizer, statistics::read(&model)));
+        }
+        model
+    }
+}
+
+/// Takes a step that reaches every parameter, because each is given itself as its gradient.
+fn visit_all<M: Module>(optimizer: &mut ModuleOptimizer, model: M) -> M {
+    struct Mirror(GradientsParams);
+    impl ModuleVisitor for Mirror {
+        fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+            if param.dtype().is_float() {
+                self.0.register(param.id, param.val().without_autodiff());
+            }
+        }
+    }
+    let mut grads = Mirror(GradientsParams::new());
+    with_stand_ins(|| model.visit(&mut grads));
+    optimizer.step(0.0, model, grads.0)
 }

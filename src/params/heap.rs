@@ -28,3 +28,26 @@ pub(crate) fn retain_freed_memory() {
         });
     }
 }
+
+/// Zeros on huge pages where Linux has them. Scattered reads of a large table then miss the
+/// processor's address cache far less.
+pub(crate) fn huge_zeros<T: bytemuck::Zeroable>(len: usize) -> Vec<T> {
+    let zeros: Vec<T> = bytemuck::zeroed_vec(len);
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = zeros.as_ptr().cast::<u8>();
+        let skipped = start.align_offset(HUGE_PAGE);
+        if let Some(bytes @ HUGE_PAGE..) = size_of_val(&zeros[..]).checked_sub(skipped) {
+            // SAFETY: the range lies within the vector, and this advice changes no content.
+            unsafe {
+                libc::madvise(
+                    start.wrapping_add(skipped).cast_mut().cast(),
+                    bytes / HUGE_PAGE * HUGE_PAGE,
+                    libc::MADV_HUGEPAGE,
+                )
+            };
+        }
+    }
+    zeros
+}

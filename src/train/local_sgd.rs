@@ -96,7 +96,7 @@ impl LocalSgdConfig {
         &self,
         mut training: SupervisedTraining<M>,
         model: M,
-        optimizer: impl Into<ModuleOptimizer>,
+        optimizer: impl Into<crate::optim::Updater>,
         lr: impl Into<ModuleLrScheduler>,
     ) -> Result<Trained<M>, TrainError> {
         if self.sync_every == 0 {
@@ -105,7 +105,7 @@ impl LocalSgdConfig {
         crate::params::retain_freed_memory();
         let strategy = Arc::new(Strategy {
             team: Team::new(self.workers)?,
-            optimizer: optimizer.into(),
+            optimizer: optimizer.into().optimizer,
             schedule: lr.into(),
             steps_per_sync: self.sync_every as u64,
             outcome: Mutex::new(Ok(Totals::default())),

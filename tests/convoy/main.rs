@@ -4,6 +4,6 @@ mod batch_norm;
 mod data;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod optim;
 mod support;
 mod training;
-mod updater;

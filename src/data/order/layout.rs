@@ -4,8 +4,9 @@ use crate::data::{Block, DataError, Extent, Window};
 
 /// Smaller reads cost more in calls and seeks than they add to the shuffle.
 pub(in crate::data) const MIN_CHUNK_BYTES: usize = 64 << 10;
-/// A lane mixes this many chunks before a second lane is worth having.
-const MIN_GROUP_CHUNKS: usize = 16;
+/// A lane mixes this many chunks before a second lane is worth having. With half as many, ten
+/// sorted classes are uneven enough in a group to cost a point of accuracy.
+const MIN_GROUP_CHUNKS: usize = 32;
 const MAX_LANES: usize = 64;
 /// A lane holds the group that it is reading and the one being prefetched.
 const GROUPS_PER_LANE: usize = 2;

@@ -43,6 +43,7 @@ fn an_ambiguous_file_names_the_setting_that_settles_it() {
             &[5.0, 6.0, 7.0, 9.0][..],
         ),
         ("y,1\n5,6", "`header`", config().with_header(Some(true)), &[5.0, 6.0]),
+        ("x,label\n5,6", "named label", config().with_header(Some(true)), &[5.0, 6.0]),
         ("1;1,500", "`decimal_comma`", config().with_decimal_comma(Some(true)), &[1.0, 1.5]),
         ("1|2", "commas, semicolons or tabs", config().with_delimiter(Some('|')), &[1.0, 2.0]),
     ] {

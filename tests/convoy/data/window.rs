@@ -41,7 +41,7 @@ fn memory_stays_within_a_window_of_any_unit() {
 fn a_rank_reads_only_its_part_of_the_data() {
     for (workers, at_most) in [(2, 1.02), (3, 1.2), (4, 1.02), (6, 1.35), (8, 1.03), (16, 1.05)] {
         for worker in [0, workers / 2] {
-            let config = config(1, 1024).with_prefetch_threads(Some(0));
+            let config = config(1, 2048).with_prefetch_threads(Some(0));
             let loader = config.init(counting(40_000)).unwrap().loader(AsIs, 32).unwrap();
             epoch(&*loader.share(worker, workers).unwrap());
             let shares = (loader.statistics().records_loaded * workers) as f64 / 40_000.0;

@@ -57,12 +57,22 @@ impl Dialect {
                 .then(|| splitter.split(last).filter(|field| numeric(field).is_some()).count())
         };
         let delimiter = *candidates.iter().rev().max_by_key(numbers).filter(|best| numbers(best).is_some()).ok_or_else(|| {
-            ambiguous("this row and the next need a label and features, between the same commas, semicolons or tabs")
+            ambiguous("this row and the next need a label and features, between the same commas, semicolons or tabs; remove any title above the table")
         })?;
 
         let mut splitter = Splitter::new(delimiter);
         let fields: Vec<_> = splitter.split(first).collect();
         let has_header = config.header.map_or_else(|| is_header(&fields), Ok).map_err(ambiguous)?;
+        let is_label = |name: &&[u8]| name.eq_ignore_ascii_case(b"label");
+        if let Some(column @ 1..) =
+            fields.iter().position(is_label).filter(|_| config.header.is_none())
+        {
+            let problem = format!(
+                "column {} is named label, but the first is read as that: move it there, or set `header`",
+                column + 1
+            );
+            return Err(ambiguous(&problem));
+        }
         let (features, header_line) = (fields.len() - 1, if has_header { *first_line } else { 0 });
         Ok(Self { delimiter, decimal_comma: config.decimal_comma, features, header_line })
     }

@@ -1,0 +1,43 @@
+/// Why an optimizer or a schedule could not be built.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum UpdaterError {
+    /// A setting is out of range.
+    #[error("{setting} is {value}, but must be {allowed}")]
+    Range {
+        /// The name of the field.
+        setting: &'static str,
+        /// The value that it has.
+        value: f64,
+        /// The values that it may have.
+        allowed: &'static str,
+    },
+    /// A setting that spans the model was given to an optimizer that sees single parameters.
+    #[error(
+        "`{0}` needs the whole model: set it on the updater's own config, and use `Updater::step`, \
+         `Updater::learner` or a training strategy of this crate"
+    )]
+    WholeModel(&'static str),
+}
+
+/// The values that a setting may have.
+#[derive(Clone, Copy)]
+pub(crate) enum Limit {
+    Fraction,
+    Share,
+    Positive,
+    NotNegative,
+}
+
+impl Limit {
+    pub fn check(self, setting: &'static str, value: impl Into<f64>) -> Result<(), UpdaterError> {
+        let value = value.into();
+        let (admitted, allowed) = match self {
+            Self::Fraction => ((0.0..1.0).contains(&value), "at least 0 and below 1"),
+            Self::Share => ((0.0..=1.0).contains(&value), "from 0 to 1"),
+            Self::Positive => (value.is_finite() && value > 0.0, "finite and above 0"),
+            Self::NotNegative => (value.is_finite() && value >= 0.0, "finite and at least 0"),
+        };
+        admitted.then_some(()).ok_or(UpdaterError::Range { setting, value, allowed })
+    }
+}

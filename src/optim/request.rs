@@ -1,0 +1,30 @@
+//! What an [`Updater`](super::Updater) asks of its optimizers. Burn's `ModuleOptimizer` stands
+//! between them and passes on only a rate, so the request waits on the thread.
+
+use std::cell::Cell;
+
+use crate::params::set_during;
+
+#[derive(Clone, Copy)]
+pub(super) enum Request {
+    /// Train, with the gradient multiplied by `scale`.
+    Train { scale: f64 },
+    /// Only add the tensor to its average.
+    Track,
+    /// Return the average in place of the tensor.
+    ReadAverage,
+}
+
+thread_local! {
+    static REQUEST: Cell<Request> = const { Cell::new(Request::Train { scale: 1.0 }) };
+}
+
+impl Request {
+    pub fn current() -> Self {
+        REQUEST.get()
+    }
+
+    pub fn during<T>(self, work: impl FnOnce() -> T) -> T {
+        set_during(&REQUEST, self, work).0
+    }
+}

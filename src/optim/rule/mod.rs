@@ -1,0 +1,131 @@
+//! The update rules. Each file has a rule's settings and its one [`Formula`].
+
+mod adadelta;
+mod adagrad;
+mod adam;
+mod adamax;
+mod rmsprop;
+mod sgd;
+
+use std::{fmt, sync::Arc};
+
+pub use adadelta::AdaDeltaRule;
+pub use adagrad::{AdaGradRule, DecayedAdaGradRule};
+pub use adam::{AdamRule, AdamWRule};
+pub use adamax::AdamaxRule;
+use burn::{
+    optim::momentum::MomentumConfig,
+    serde::{Deserialize, Serialize, Serializer},
+};
+pub use rmsprop::RmsPropRule;
+pub use sgd::SgdRule;
+
+use super::{
+    Formula, UpdaterError,
+    kernel::{Kernel, compile},
+};
+
+macro_rules! rules {
+    ($($(#[$doc:meta])* $variant:ident($settings:ty) by $constructor:ident,)*) => {
+        /// How an [`Updater`](super::Updater) turns gradients into new weights.
+        ///
+        /// Settings have the names and defaults of Burn's optimizer where there is one, and give
+        /// its results. Otherwise they are PyTorch's, and failing that PaddlePaddle's.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(crate = "burn::serde")]
+        #[non_exhaustive]
+        pub enum Rule {
+            $($(#[$doc])* $variant($settings),)*
+            /// A rule of your own, made by [`Rule::custom`].
+            #[serde(skip_deserializing)]
+            Custom(CustomRule),
+        }
+
+        impl Rule {
+            $(
+                #[doc = concat!("[`Rule::", stringify!($variant), "`] with its defaults.")]
+                pub fn $constructor() -> Self {
+                    <$settings>::new().into()
+                }
+            )*
+
+            pub(super) fn check(&self) -> Result<(), UpdaterError> {
+                match self {
+                    $(Self::$variant(rule) => rule.check(),)*
+                    Self::Custom(_) => Ok(()),
+                }
+            }
+
+            /// The formula of a step, counted from 1.
+            pub(super) fn at(&self, step: usize, rate: f64) -> Arc<dyn Kernel> {
+                match self {
+                    $(Self::$variant(rule) => rule.at(step, rate),)*
+                    Self::Custom(rule) => (rule.at)(step, rate),
+                }
+            }
+        }
+
+        $(impl From<$settings> for Rule {
+            fn from(rule: $settings) -> Self {
+                Self::$variant(rule)
+            }
+        })*
+    };
+}
+
+rules! {
+    /// Stochastic gradient descent, by default with no momentum.
+    Sgd(SgdRule) by sgd,
+    /// AdaGrad (Duchi, Hazan and Singer, 2011).
+    AdaGrad(AdaGradRule) by adagrad,
+    /// PaddlePaddle's AdaGrad with a sum that forgets.
+    DecayedAdaGrad(DecayedAdaGradRule) by decayed_adagrad,
+    /// RMSProp, plain or centred (Graves, 2013).
+    RmsProp(RmsPropRule) by rmsprop,
+    /// AdaDelta (Zeiler, 2012). Its usual learning rate is 1.
+    AdaDelta(AdaDeltaRule) by adadelta,
+    /// Adam (Kingma and Ba, 2015).
+    Adam(AdamRule) by adam,
+    /// Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+    AdamW(AdamWRule) by adamw,
+    /// Adam with the infinity norm (Kingma and Ba, 2015).
+    Adamax(AdamaxRule) by adamax,
+}
+
+impl Rule {
+    /// SGD with classical momentum, undamped: `v ← momentum·v + g`.
+    pub fn sgd_with_momentum(momentum: f64) -> Self {
+        let momentum = MomentumConfig::new().with_momentum(momentum).with_dampening(0.0);
+        SgdRule::new().with_momentum(Some(momentum)).into()
+    }
+
+    /// A rule of your own. `formula` gets the step, counted from 1, and its learning rate.
+    pub fn custom<F: Formula<N>, const N: usize>(
+        name: &'static str,
+        formula: impl Fn(usize, f64) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Self::Custom(CustomRule {
+            name,
+            at: Arc::new(move |step, rate| compile(formula(step, rate))),
+        })
+    }
+}
+
+/// The content of [`Rule::Custom`]. A saved config has only its name, and cannot be loaded.
+#[derive(Clone)]
+pub struct CustomRule {
+    name: &'static str,
+    at: Arc<dyn Fn(usize, f64) -> Arc<dyn Kernel> + Send + Sync>,
+}
+
+impl fmt::Debug for CustomRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+impl Serialize for CustomRule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}

@@ -1,0 +1,173 @@
+//! PaddlePaddle's and SINGA's learning-rate schedules, as curves over a clock.
+
+use burn::{
+    config::Config,
+    optim::{
+        LearningRate,
+        lr_scheduler::{LrScheduler, LrSchedulerRecord},
+    },
+};
+
+use super::{
+    UpdaterError,
+    error::Limit::{NotNegative, Positive},
+};
+use crate::data::{BlockLoader, Odometer};
+
+/// Configuration to create a [`Schedule`].
+#[derive(Config, Debug)]
+pub struct ScheduleConfig {
+    /// The rate at the start.
+    pub rate: LearningRate,
+    /// How it changes.
+    pub curve: Curve,
+    /// What the curve's `x` counts; steps by default.
+    #[config(default = "Clock::Steps")]
+    pub clock: Clock,
+}
+
+/// A rate as a function of the first rate `r` and of a [`Clock`]'s `x`.
+#[derive(Config, Debug, PartialEq)]
+#[expect(missing_docs, reason = "the formulas name the fields")]
+pub enum Curve {
+    /// `r · (1 + gamma·x)^−power`
+    Inverse { gamma: f64, power: f64 },
+    /// `r · (1 − x/end)^power`, and 0 from `end` on.
+    Polynomial { end: f64, power: f64 },
+    /// `r · factor^(x/period)`
+    Exponential { factor: f64, period: f64 },
+    /// `r · factor^⌊x/period⌋`
+    Staircase { factor: f64, period: f64 },
+    /// A straight line to `final_rate` at `end`, where it stays.
+    Linear { final_rate: f64, end: f64 },
+    /// Rising values of `x`, each with the factor on `r` from there on. It is 1 before the first.
+    Piecewise(Vec<(usize, f64)>),
+}
+
+/// What a [`Curve`] runs on.
+#[derive(Config, Debug, Copy, PartialEq, Eq)]
+pub enum Clock {
+    /// The steps before this one.
+    Steps,
+    /// The records that all workers have seen, with those of this step.
+    Samples {
+        /// The usual records of a step.
+        per_step: usize,
+    },
+    /// The epochs before this one.
+    Epochs {
+        /// The usual steps of an epoch.
+        steps: usize,
+    },
+}
+
+impl ScheduleConfig {
+    /// A Burn scheduler.
+    ///
+    /// # Errors
+    /// If a setting is out of range.
+    pub fn init(&self) -> Result<Schedule, UpdaterError> {
+        NotNegative.check("rate", self.rate)?;
+        match self.clock {
+            Clock::Steps => Ok(()),
+            Clock::Samples { per_step } => Positive.check("per_step", per_step as f64),
+            Clock::Epochs { steps } => Positive.check("steps", steps as f64),
+        }?;
+        match self.curve {
+            Curve::Inverse { gamma, power } => {
+                NotNegative.check("gamma", gamma).and(NotNegative.check("power", power))
+            }
+            Curve::Polynomial { end, power } => {
+                Positive.check("end", end).and(Positive.check("power", power))
+            }
+            Curve::Exponential { factor, period } | Curve::Staircase { factor, period } => {
+                Positive.check("factor", factor).and(Positive.check("period", period))
+            }
+            Curve::Linear { final_rate, end } => {
+                NotNegative.check("final_rate", final_rate).and(Positive.check("end", end))
+            }
+            Curve::Piecewise(ref pieces) => {
+                pieces
+                    .iter()
+                    .try_for_each(|piece| NotNegative.check("a piece's factor", piece.1))?;
+                let mut lengths =
+                    pieces.array_windows().map(|[piece, next]| next.0 as f64 - piece.0 as f64);
+                lengths
+                    .try_for_each(|length| Positive.check("the distance to the next piece", length))
+            }
+        }?;
+        Ok(Schedule { config: self.clone(), steps: 0, samples: 0, odometer: None })
+    }
+
+    fn rate_at(&self, x: usize) -> LearningRate {
+        let (rate, at) = (self.rate, x as f64);
+        match self.curve {
+            Curve::Inverse { gamma, power } => rate * (1.0 + gamma * at).powf(-power),
+            Curve::Polynomial { end, power } => rate * (1.0 - at / end).max(0.0).powf(power),
+            Curve::Exponential { factor, period } => rate * factor.powf(at / period),
+            Curve::Staircase { factor, period } => rate * factor.powf((at / period).floor()),
+            Curve::Linear { final_rate, end } => {
+                final_rate + (rate - final_rate) * (1.0 - at / end).max(0.0)
+            }
+            Curve::Piecewise(ref pieces) => {
+                rate * pieces.iter().rfind(|piece| piece.0 <= x).map_or(1.0, |piece| piece.1)
+            }
+        }
+    }
+}
+
+/// A Burn [`LrScheduler`] that follows a [`Curve`].
+///
+/// Burn tells a scheduler nothing about a step, so by itself it takes each to have the usual size.
+#[derive(Clone)]
+pub struct Schedule {
+    config: ScheduleConfig,
+    steps: usize,
+    samples: usize,
+    odometer: Option<Odometer>,
+}
+
+impl Schedule {
+    /// Takes samples and epochs from the last batch that `loader`, or a worker's share of it, has
+    /// delivered. That is exact for batches of any size and any number of workers.
+    #[must_use]
+    pub fn following<O: 'static>(self, loader: &BlockLoader<O>) -> Self {
+        Self { odometer: Some(loader.odometer()), ..self }
+    }
+
+    /// The rate of the next step, which has the given number of samples.
+    pub fn step_with(&mut self, samples: usize) -> LearningRate {
+        let reading = self.odometer.as_ref().and_then(Odometer::read);
+        self.samples =
+            reading.map_or(self.samples.saturating_add(samples), |reading| reading.records);
+        let x = match self.config.clock {
+            Clock::Steps => self.steps,
+            Clock::Samples { .. } => self.samples,
+            Clock::Epochs { steps } => reading.map_or(self.steps / steps, |reading| reading.epoch),
+        };
+        self.steps += 1;
+        self.config.rate_at(x)
+    }
+}
+
+impl LrScheduler for Schedule {
+    fn step(&mut self) -> LearningRate {
+        self.step_with(if let Clock::Samples { per_step } = self.config.clock {
+            per_step
+        } else {
+            0
+        })
+    }
+
+    fn to_record(&self) -> LrSchedulerRecord {
+        LrSchedulerRecord::new()
+            .with_scalar("steps", self.steps)
+            .with_scalar("samples", self.samples)
+    }
+
+    fn load_record(&mut self, record: LrSchedulerRecord) {
+        if let Some(counts) = record.scalar("steps").zip(record.scalar("samples")) {
+            (self.steps, self.samples) = counts;
+        }
+    }
+}

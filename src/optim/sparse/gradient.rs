@@ -1,0 +1,190 @@
+//! The way of a lookup's gradient from the backward pass to the optimizer.
+//!
+//! The rows' gradients wait in a queue, and the stand-in gets a ticket that marks their slot.
+//! Accumulating adds tickets up, and a gradient whose ticket is thrown away is never applied.
+
+#![allow(deprecated, reason = "Burn 0.22 still ships NdArray")]
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use burn::{
+    backend::{
+        Autodiff, Backend, Dispatch, TensorMetadata,
+        autodiff::{
+            checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
+            grads::Gradients,
+            ops::{Backward, Ops, OpsKind},
+        },
+        backend_extension, read_sync,
+        tensor::FloatTensor,
+    },
+    tensor::{Tensor, TensorData},
+};
+use parking_lot::Mutex;
+
+use super::block::{Block, lanes};
+use crate::optim::{dense::precision, kernel::with_lane};
+
+/// The most lookups of one table that a step can take.
+pub(super) const SLOTS: usize = 1 << 12;
+/// Large, so that any clipping or scaling of a ticket shows.
+const MARK: f32 = (1 << 20) as f32;
+/// A gradient that has waited this many steps was thrown away.
+const STEPS_KEPT: usize = 16;
+
+/// A gradient for each of some ids, which may repeat.
+pub(super) struct RowGradients {
+    pub ids: Vec<usize>,
+    pub values: TensorData,
+    /// The rows as the forward pass caught them up, and the stamp of their table.
+    pub caught_up: Option<(u64, Block)>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Queue(Arc<Mutex<Waiting>>);
+
+#[derive(Default)]
+struct Waiting {
+    /// By slot, with the number of the push and the step that it came in.
+    entries: BTreeMap<usize, (usize, usize, RowGradients)>,
+    pushes: usize,
+    steps: usize,
+}
+
+impl Queue {
+    /// Gives the ticket.
+    pub fn push(&self, gradients: RowGradients) -> TensorData {
+        let Waiting { entries, pushes, steps } = &mut *self.0.lock();
+        let (slot, mut ticket) = (*pushes % SLOTS, vec![0.0; SLOTS]);
+        entries.insert(slot, (*pushes, *steps, gradients));
+        (*pushes, ticket[slot]) = (*pushes + 1, MARK);
+        TensorData::new(ticket, [1, SLOTS])
+    }
+
+    /// Takes out what a ticket marks, joined into one, or `None` if it marks nothing.
+    pub fn take(&self, ticket: &TensorData) -> Option<RowGradients> {
+        let entries = &mut self.0.lock().entries;
+        let marks = ticket.as_slice::<f32>().expect("a ticket keeps its type").iter().enumerate();
+        let take = |(slot, &mark): (usize, &f32)| {
+            assert!(
+                mark == MARK,
+                "the gradient of a `SparseEmbedding` was changed after the backward pass, or is of more than \
+                 {SLOTS} lookups: scale the loss instead, and clip through `UpdaterConfig`"
+            );
+            entries.remove(&slot).unwrap_or_else(|| {
+                panic!("the gradient of a `SparseEmbedding` serves one step of its own model, within {STEPS_KEPT} steps")
+            })
+        };
+        let mut parts: Vec<_> = marks.filter(|(_, mark)| **mark != 0.0).map(take).collect();
+        if parts.len() <= 1 {
+            return parts.pop().map(|(.., only)| only);
+        }
+        // Not by slot, which wraps around at another step in a resumed run.
+        parts.sort_by_key(|(push, ..)| *push);
+        let ids: Vec<_> = parts.iter().flat_map(|(.., part)| &part.ids).copied().collect();
+        let values = with_lane!(parts[0].2.values.dtype(), E => {
+            let joined = parts.iter().map(|(.., part)| lanes::<E>(&part.values)).collect::<Vec<_>>().concat();
+            let len = joined.len();
+            TensorData::new(joined, [len])
+        });
+        Some(RowGradients { ids, values, caught_up: None })
+    }
+
+    pub fn note_step(&self) {
+        let Waiting { entries, steps, .. } = &mut *self.0.lock();
+        *steps += 1;
+        entries.retain(|_, (_, came, _)| *steps - *came < STEPS_KEPT);
+    }
+}
+
+/// What the backward pass needs to know of a lookup.
+#[derive(Clone)]
+pub(super) struct Lookup {
+    pub queue: Queue,
+    pub ids: Vec<usize>,
+    pub caught_up: Arc<Mutex<Option<(u64, Block)>>>,
+}
+
+impl fmt::Debug for Lookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a lookup of {} rows", self.ids.len())
+    }
+}
+
+impl Lookup {
+    /// Makes `rows` depend on the stand-in, in autodiff's eyes.
+    pub fn track(self, stand_in: Tensor<2>, rows: Tensor<3>) -> Tensor<3> {
+        Tensor::from_dispatch(Dispatch::track_lookup(
+            stand_in.into_dispatch(),
+            rows.into_dispatch(),
+            self,
+        ))
+    }
+}
+
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+use burn::backend::Cube;
+#[cfg(feature = "flex")]
+use burn::backend::Flex;
+#[cfg(feature = "ndarray")]
+use burn::backend::NdArray;
+
+#[backend_extension(
+    Autodiff,
+    Flex: cfg(feature = "flex"),
+    NdArray: cfg(feature = "ndarray"),
+    Cube: cfg(any(feature = "cuda", feature = "wgpu"))
+)]
+trait TrackLookup: Backend {
+    fn track_lookup(
+        _stand_in: FloatTensor<Self>,
+        rows: FloatTensor<Self>,
+        _lookup: Lookup,
+    ) -> FloatTensor<Self> {
+        rows
+    }
+}
+
+#[cfg(feature = "flex")]
+impl TrackLookup for Flex {}
+#[cfg(feature = "ndarray")]
+impl TrackLookup for NdArray {}
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+impl TrackLookup for Cube {}
+
+impl<B: Backend, C: CheckpointStrategy> TrackLookup for Autodiff<B, C> {
+    fn track_lookup(
+        stand_in: FloatTensor<Self>,
+        rows: FloatTensor<Self>,
+        lookup: Lookup,
+    ) -> FloatTensor<Self> {
+        match Enqueue.prepare::<C>([stand_in.node()]).compute_bound().stateful() {
+            OpsKind::Tracked(op) => op.finish(lookup, rows.into_primitive()),
+            OpsKind::UnTracked(op) => op.finish(rows.into_primitive()),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Enqueue;
+
+impl<B: Backend> Backward<B, 1> for Enqueue {
+    type State = Lookup;
+
+    fn backward(
+        self,
+        ops: Ops<Lookup, 1>,
+        grads: &mut Gradients,
+        _checkpointer: &mut Checkpointer,
+    ) {
+        let grad = grads.consume::<B>(&ops.node);
+        let [Some(stand_in)] = ops.parents else { return };
+        let (device, dtype) = (grad.device(), precision(grad.dtype()));
+        let values = read_sync(B::float_into_data(grad))
+            .expect("the device gives a gradient back")
+            .convert_dtype(dtype);
+        let Lookup { queue, ids, caught_up } = ops.state;
+        let ticket = queue.push(RowGradients { ids, values, caught_up: caught_up.lock().take() });
+        grads.register::<B>(stand_in.id, B::float_from_data(ticket, &device));
+    }
+}

@@ -1,0 +1,173 @@
+//! How an optimizer, or a sync, gets from a stand-in to its table.
+//!
+//! Burn's visitors and mappers pass on only tensors, so the table waits on the thread meanwhile.
+
+use std::cell::Cell;
+
+use burn::{
+    module::{Module, ModuleVisitor, Param, ParamId},
+    tensor::{Tensor, TensorData},
+};
+
+use super::{
+    Version,
+    block::{Distinct, lanes},
+    gradient::{Queue, RowGradients},
+    table::Table,
+};
+use crate::{
+    optim::{
+        UpdaterConfig, average::Shares, dense::precision, kernel::with_lane,
+        magnitude::sum_of_squares, request::Request,
+    },
+    params::{set_during, with_stand_ins},
+};
+
+/// The table of one [`SparseEmbedding`](super::SparseEmbedding), and its waiting gradients.
+pub(crate) struct TableHandle {
+    pub id: ParamId,
+    pub(super) version: Version,
+    pub(super) queue: Queue,
+}
+
+#[derive(Default)]
+enum Offer {
+    #[default]
+    None,
+    Open(TableHandle),
+    Served(Version),
+}
+
+thread_local! {
+    static OFFER: Cell<Offer> = const { Cell::new(Offer::None) };
+}
+
+/// The table whose stand-in is being visited or mapped, if it is one.
+pub(in crate::optim) fn offered() -> Option<TableHandle> {
+    if let Offer::Open(handle) = OFFER.take() { Some(handle) } else { None }
+}
+
+/// The sparse tables of a model, in the order of traversal. Writing to them changes the model.
+pub(crate) fn tables(model: &impl Module) -> Vec<TableHandle> {
+    struct Collect(Vec<TableHandle>);
+    impl ModuleVisitor for Collect {
+        fn visit_float<const D: usize>(&mut self, _param: &Param<Tensor<D>>) {
+            self.0.extend(offered());
+        }
+    }
+    let mut collect = Collect(Vec::new());
+    with_stand_ins(|| model.visit(&mut collect));
+    collect.0
+}
+
+impl TableHandle {
+    /// Offers the table during `work`. Gives its next version if an optimizer made one.
+    pub(super) fn offer<T>(self, work: impl FnOnce() -> T) -> (T, Option<Version>) {
+        match set_during(&OFFER, Offer::Open(self), work) {
+            (result, Offer::Served(version)) => (result, Some(version)),
+            (result, _) => (result, None),
+        }
+    }
+
+    /// Does an optimizer's work, given the version that it kept from its last step.
+    pub(in crate::optim) fn serve(
+        self,
+        config: &UpdaterConfig,
+        request: Request,
+        rate: f64,
+        ticket: TensorData,
+        kept: Option<Version>,
+    ) -> Version {
+        let slots = config.rule.at(1, rate).slots();
+        let table = self.with_state(config, slots, kept);
+        let next = if let Request::Train { scale } = request {
+            let gradients = self.queue.take(&ticket).expect("a ticket marks a lookup");
+            self.queue.note_step();
+            let patch = table.step(config, rate, scale, gradients);
+            Version::new(table, Some(patch))
+        } else {
+            let buffers: Vec<_> =
+                table.tally.weights().map(|(buffer, share)| (1 + slots + buffer, share)).collect();
+            let average = table
+                .read(&table.all_rows(), if buffers.is_empty() { &[(0, 1.0)] } else { &buffers });
+            Version::new(Table::new(average.convert_dtype(table.dtype), 0), None)
+        };
+        OFFER.set(Offer::Served(next.alias()));
+        next
+    }
+
+    /// The module's weights with the optimizer's state. They are one table unless either of the two
+    /// has been loaded or changed since the last step.
+    fn with_state(&self, config: &UpdaterConfig, slots: usize, kept: Option<Version>) -> Table {
+        let (shown, kept) = (self.version.snapshot(), kept.map(|kept| kept.snapshot()));
+        let state = slots + Shares::new(config.average, [0.0; 3]).len();
+        let suits = |kept: &Table| {
+            kept.values.shape()[..] == [shown.rows, 1 + state, shown.width]
+                && kept.values.dtype() == shown.values.dtype()
+        };
+        let Some(mut kept) = kept.filter(suits) else { return Table::new(shown.weights(), state) };
+        if kept.stamp != shown.stamp {
+            kept.dtype = shown.dtype;
+            kept.rebuild_history(config);
+            let weights = shown.weights();
+            if kept.weights().as_bytes() != weights.as_bytes() {
+                kept.write(&kept.all_rows(), &weights.convert_dtype(precision(kept.dtype)));
+            }
+        }
+        kept
+    }
+
+    /// The squared norm of the gradient that a ticket stands for, and a new ticket for it.
+    pub(in crate::optim) fn sum_of_squares(&self, ticket: &TensorData) -> (f64, TensorData) {
+        let gradients = self.queue.take(ticket).expect("a ticket marks a lookup");
+        let sums = self.summed(&gradients).1;
+        (
+            with_lane!(sums.dtype(), E => sum_of_squares::<E>(lanes(&sums))),
+            self.queue.push(gradients),
+        )
+    }
+
+    /// The distinct rows of some gradients in rising order, and the sum for each.
+    fn summed(&self, RowGradients { ids, values, .. }: &RowGradients) -> (Vec<usize>, TensorData) {
+        let (distinct, width) = (Distinct::new(ids, |_| 0), self.version.snapshot().width);
+        let sums = with_lane!(values.dtype(), E => {
+            let mut sums = vec![0.0; distinct.rows.len() * width];
+            distinct.sum::<E>(0, lanes(values), width, &mut sums);
+            TensorData::new(sums, [distinct.rows.len(), width])
+        });
+        (distinct.rows, sums)
+    }
+
+    /// The rows that the table's steps after `since` may have moved away from another replica's.
+    pub fn drift(&self, since: usize) -> Drift {
+        let Table { rows, clocks, tally, history, .. } = self.version.snapshot();
+        let moved = |reach| {
+            (0..rows).filter(|&row| clocks[row][1] as usize > since.saturating_sub(reach)).collect()
+        };
+        let moved =
+            if tally.steps == since { Some(Vec::new()) } else { history.plan.reach.map(moved) };
+        Drift { steps: tally.steps, rows: moved, decays: history.plan.decays }
+    }
+
+    pub fn all_rows(&self) -> Vec<usize> {
+        self.version.snapshot().all_rows()
+    }
+
+    /// The current weights of some rows, in `f32` or `f64`.
+    pub fn read(&self, rows: &[usize]) -> TensorData {
+        self.version.snapshot().read(rows, &[(0, 1.0)])
+    }
+
+    pub fn write(&self, rows: &[usize], weights: &TensorData) {
+        self.version.with(|table| table.write(rows, weights));
+    }
+}
+
+/// How a table has moved since a sync.
+pub(crate) struct Drift {
+    pub steps: usize,
+    /// In rising order, or `None` for any.
+    pub rows: Option<Vec<usize>>,
+    /// The other rows moved too, but alike on replicas that took the same steps.
+    pub decays: bool,
+}

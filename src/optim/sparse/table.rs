@@ -1,0 +1,234 @@
+//! The rows of a table in host memory, each beside its optimizer state.
+
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use burn::tensor::{DType, TensorData};
+
+use super::{
+    block::{Block, Distinct, lanes, lanes_mut},
+    gradient::RowGradients,
+    history::{Entry, History, KEPT_STEPS, Note},
+};
+use crate::{
+    cache::{LOOKAHEAD, fetch},
+    optim::{
+        UpdaterConfig,
+        average::Tally,
+        dense::precision,
+        kernel::{Lane, with_lane},
+        step::Step,
+    },
+    params::huge_zeros,
+};
+
+/// Every so many steps, the next stretch of the table is caught up, to bound the history.
+const STEPS_PER_STRETCH: usize = 64;
+/// The rows that a pass over many of them holds at once.
+const ROWS_PER_BLOCK: usize = 1 << 14;
+
+/// A clone is cheap, and shares the rows until one of the two writes to them.
+#[derive(Clone)]
+pub(super) struct Table {
+    pub rows: usize,
+    pub width: usize,
+    /// The type that users see. Values are `f64` if that is, and else `f32`.
+    pub dtype: DType,
+    /// `[rows, buffers, width]`, where the first buffer is the weights.
+    pub values: Arc<TensorData>,
+    /// For each row, the step that it is current at and the last that gave it a gradient.
+    pub clocks: Arc<Vec<[u64; 2]>>,
+    pub tally: Tally,
+    pub history: Arc<History>,
+    /// The history as it was loaded, until an optimizer brings the settings to rebuild it with.
+    pub notes: Option<Arc<[Note]>>,
+    /// Tables with the same stamp have the same content.
+    pub stamp: u64,
+}
+
+/// What a step changes.
+pub(super) struct Patch {
+    stretch: Option<Block>,
+    touched: Block,
+    entry: Entry,
+    tally: Tally,
+}
+
+pub(super) fn new_stamp() -> u64 {
+    static STAMPS: AtomicU64 = AtomicU64::new(0);
+    STAMPS.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Table {
+    /// A table of the given weights, with `state` buffers of zeros.
+    pub fn new(weights: TensorData, state: usize) -> Self {
+        let ([rows, width], dtype) = (weights.shape().dims(), weights.dtype());
+        let (weights, shape) = (weights.convert_dtype(precision(dtype)), [rows, 1 + state, width]);
+        let values = with_lane!(dtype, E => {
+            let mut values = huge_zeros::<E>(shape.iter().product());
+            let pairs = values.chunks_mut((1 + state) * width).zip(lanes::<E>(&weights).chunks(width));
+            pairs.for_each(|(row, weights)| row[..width].copy_from_slice(weights));
+            TensorData::new(values, shape)
+        });
+        let (clocks, history) = (Arc::new(huge_zeros(rows)), Arc::default());
+        Self {
+            rows,
+            width,
+            dtype,
+            values: Arc::new(values),
+            clocks,
+            tally: Tally::default(),
+            history,
+            notes: None,
+            stamp: new_stamp(),
+        }
+    }
+
+    pub fn buffers(&self) -> usize {
+        self.values.shape()[1]
+    }
+
+    pub fn row<E: Lane>(&self, row: usize) -> &[E] {
+        let len = self.buffers() * self.width;
+        &lanes(&self.values)[row * len..][..len]
+    }
+
+    /// The places of the missed steps that a row replays. It jumps over those that follow.
+    pub fn replay(&self, row: usize) -> Range<usize> {
+        let ([current, touched], replayed) =
+            (self.clocks[row].map(|step| step as usize), self.history.plan.replayed);
+        let start = current.max(self.history.first);
+        let end = if touched == 0 && replayed < usize::MAX {
+            0
+        } else {
+            touched.saturating_add(replayed)
+        };
+        start..end.clamp(start, self.tally.steps)
+    }
+
+    /// The current weights of the given rows, and the block that they were caught up in, if any.
+    pub fn look_up(&self, ids: &[usize]) -> (TensorData, Option<Block>) {
+        with_lane!(self.dtype, E => {
+            let (mut weights, mut block) = (Vec::<E>::with_capacity(ids.len() * self.width), None);
+            if self.history.entries.is_empty() {
+                for (index, &id) in ids.iter().enumerate() {
+                    ids.get(index + 2 * LOOKAHEAD).inspect(|&&later| fetch(&self.row::<E>(later)[..self.width]));
+                    weights.extend_from_slice(&self.row(id)[..self.width]);
+                }
+            } else {
+                weights.resize(ids.len() * self.width, 0.0);
+                block.insert(Block::catch_up::<E>(self, ids, |_, _, _| ())).mix(&[(0, 1.0)], &mut weights);
+            }
+            (TensorData::new(weights, [ids.len(), self.width]), block)
+        })
+    }
+
+    /// For each of many rows, its caught-up buffers in the given proportions.
+    pub fn read(&self, rows: &[usize], proportions: &[(usize, f64)]) -> TensorData {
+        with_lane!(self.dtype, E => {
+            let mut values = huge_zeros::<E>(rows.len() * self.width);
+            for (rows, values) in rows.chunks(ROWS_PER_BLOCK).zip(values.chunks_mut(ROWS_PER_BLOCK * self.width)) {
+                Block::catch_up::<E>(self, rows, |_, _, _| ()).mix(proportions, values);
+            }
+            TensorData::new(values, [rows.len(), self.width])
+        })
+    }
+
+    pub fn all_rows(&self) -> Vec<usize> {
+        (0..self.rows).collect()
+    }
+
+    /// All weights, as users see them.
+    pub fn weights(&self) -> TensorData {
+        self.read(&self.all_rows(), &[(0, 1.0)]).convert_dtype(self.dtype)
+    }
+
+    /// Replaces the weights of distinct rows. Their state is caught up, and kept.
+    pub fn write(&mut self, rows: &[usize], weights: &TensorData) {
+        let width = self.width;
+        with_lane!(self.dtype, E => {
+            for (rows, weights) in rows.chunks(ROWS_PER_BLOCK).zip(lanes::<E>(weights).chunks(ROWS_PER_BLOCK * width)) {
+                let replace = |distinct: &Distinct, first, group: &mut [&mut [E]]| distinct.sum(first, weights, width, group[0]);
+                self.store(&Block::catch_up(self, rows, replace), false);
+            }
+        });
+        self.stamp = new_stamp();
+    }
+
+    /// The next step, with the gradient multiplied by `scale`.
+    pub fn step(
+        &self,
+        config: &UpdaterConfig,
+        rate: f64,
+        scale: f64,
+        gradients: RowGradients,
+    ) -> Patch {
+        let mut tally = self.tally;
+        let shares = tally.advance(config.average);
+        let mut step = Step::new(config, tally.steps, rate, shares);
+        step.scale = scale;
+        let [first, second, third] = shares.values;
+        let entry =
+            Entry::new(config, tally.steps, [rate, first, second, third], precision(self.dtype));
+
+        let RowGradients { ids, values, caught_up } = gradients;
+        with_lane!(self.dtype, E => {
+            let update = |distinct: &Distinct, first, group: &mut [&mut [E]]| {
+                let (weights, state) = group.split_first_mut().expect("a group has weights");
+                let mut grad = vec![0.0; weights.len()];
+                distinct.sum(first, lanes::<E>(&values), self.width, &mut grad);
+                step.run(weights, &grad, true, state, 0);
+            };
+            let touched = match caught_up.filter(|(stamp, _)| *stamp == self.stamp) {
+                Some((_, mut block)) => {
+                    block.for_each_group(update);
+                    block
+                }
+                None => Block::catch_up(self, &ids, update),
+            };
+            let stretch = self.due_stretch().map(|rows| Block::catch_up::<E>(self, &rows.collect::<Vec<_>>(), |_, _, _| ()));
+            Patch { stretch, touched, entry, tally }
+        })
+    }
+
+    fn due_stretch(&self) -> Option<Range<usize>> {
+        // One fewer than would fit, for the step that is being taken.
+        const STRETCHES: usize = KEPT_STEPS / STEPS_PER_STRETCH - 1;
+        let stretch = self.tally.steps / STEPS_PER_STRETCH % STRETCHES;
+        let is_due =
+            self.tally.steps.is_multiple_of(STEPS_PER_STRETCH) && !self.history.entries.is_empty();
+        is_due.then(|| stretch * self.rows / STRETCHES..(stretch + 1) * self.rows / STRETCHES)
+    }
+
+    pub fn apply(&mut self, Patch { stretch, touched, entry, tally }: Patch) {
+        stretch.inspect(|stretch| self.store(stretch, false));
+        Arc::make_mut(&mut self.history).push(entry);
+        self.tally = tally;
+        self.store(&touched, true);
+        self.stamp = new_stamp();
+    }
+
+    fn store(&mut self, block: &Block, had_gradient: bool) {
+        let (rows, now, len) =
+            (&block.distinct.rows, self.tally.steps as u64, self.buffers() * self.width);
+        let clocks = Arc::make_mut(&mut self.clocks);
+        with_lane!(self.dtype, E => {
+            let values = lanes_mut::<E>(Arc::make_mut(&mut self.values));
+            for (index, &row) in rows.iter().enumerate() {
+                if let Some(&later) = rows.get(index + LOOKAHEAD) {
+                    fetch(&values[later * len..][..len]);
+                    fetch(&clocks[later]);
+                }
+                for (buffer, stored) in values[row * len..][..len].chunks_mut(self.width).enumerate() {
+                    stored.copy_from_slice(block.part(index, buffer));
+                }
+                clocks[row] = [now, if had_gradient { now } else { clocks[row][1] }];
+            }
+        });
+    }
+}

@@ -1,0 +1,166 @@
+//! All that one step does to a parameter, in one pass over memory.
+
+use std::sync::Arc;
+
+use burn::tensor::Tensor;
+use pulp::Arch;
+
+use super::{
+    UpdaterConfig, Value,
+    average::Shares,
+    kernel::{Kernel, Lane, Tile},
+};
+
+/// The elements that go through all stages together, while they are in the first-level cache.
+pub(super) const TILE: usize = 1 << 10;
+
+/// The state that it works on is a buffer for each slot of the rule, and then those of the average.
+#[derive(Clone)]
+pub(super) struct Step {
+    pub kernel: Arc<dyn Kernel>,
+    /// Whether the rule and the regularisers run. The average always does.
+    pub trains: bool,
+    /// What clipping by norm multiplies the gradient by.
+    pub scale: f64,
+    clip: [f64; 2],
+    l2: f64,
+    retained: f64,
+    /// How far L1 moves a weight.
+    pub shrink: f64,
+    pub shares: Shares,
+}
+
+impl Step {
+    /// Step `number`, counted from 1.
+    pub fn new(config: &UpdaterConfig, number: usize, rate: f64, shares: Shares) -> Self {
+        let high = config.clip_value.unwrap_or(f64::INFINITY);
+        Self {
+            kernel: config.rule.at(number, rate),
+            trains: true,
+            scale: 1.0,
+            clip: [config.clip_below.unwrap_or(-high), high],
+            l2: config.l2,
+            retained: 1.0 - rate * config.total_decoupled_decay(),
+            shrink: rate * config.l1,
+            shares,
+        }
+    }
+
+    fn conditions_gradient(&self) -> bool {
+        self.l2 != 0.0 || self.clip.iter().any(|limit| limit.is_finite())
+    }
+
+    #[inline(always)]
+    fn conditioned<V: Value>(&self, weight: V, grad: V) -> V {
+        let clipped = grad.times(self.scale).within(self.clip[0], self.clip[1]);
+        if self.l2 == 0.0 { clipped } else { weight.times(self.l2) + clipped }
+    }
+
+    /// The step as tensor operations, for backends without a tuned path.
+    pub fn run_tensors(
+        &self,
+        mut weight: Tensor<1>,
+        grad: Tensor<1>,
+        state: &mut Vec<Tensor<1>>,
+    ) -> Tensor<1> {
+        if self.trains {
+            let grad = self.conditioned(weight.clone(), grad);
+            weight = self.kernel.run_tensors(weight.times(self.retained), grad, state);
+            if self.shrink != 0.0 {
+                weight = shrunk(weight, self.shrink);
+            }
+        }
+        let (first, mut goal) = (state.len() - self.shares.len(), weight.clone());
+        for (slot, share) in (first..).zip(self.shares.iter()) {
+            if share != 0.0 {
+                state[slot] = towards(state[slot].clone(), goal, share);
+            }
+            goal = state[slot].clone();
+        }
+        weight
+    }
+
+    /// The step on consecutive elements, whose state begins at `start`. See [`Tile`] for the rest.
+    pub fn run<E: Lane>(
+        &self,
+        target: &mut [E],
+        other: &[E],
+        in_place: bool,
+        state: &mut [&mut [E]],
+        start: usize,
+    ) {
+        for (index, (target, other)) in target.chunks_mut(TILE).zip(other.chunks(TILE)).enumerate()
+        {
+            let start = start + index * TILE;
+            if self.trains {
+                self.train(Tile {
+                    target,
+                    other,
+                    in_place,
+                    state,
+                    start,
+                    scale: self.scale,
+                    retained: self.retained,
+                });
+            }
+            let first = state.len() - self.shares.len();
+            let mut goal = &*target;
+            for (average, share) in state[first..].iter_mut().zip(self.shares.iter()) {
+                let average = &mut average[start..][..goal.len()];
+                if share != 0.0 {
+                    combine(average, goal, |average, goal| towards(average, goal, share).flushed());
+                }
+                goal = average;
+            }
+        }
+    }
+
+    fn train<E: Lane>(
+        &self,
+        Tile { target, other, in_place, state, start, scale, retained }: Tile<E>,
+    ) {
+        let kernel = &*self.kernel;
+        if self.conditions_gradient() {
+            let grad = &mut [E::zero(); TILE][..target.len()];
+            if in_place {
+                grad.copy_from_slice(other);
+            } else {
+                grad.copy_from_slice(target);
+                target.copy_from_slice(other);
+            }
+            combine(grad, target, |grad, weight| self.conditioned(weight, grad));
+            E::run(
+                kernel,
+                Tile { target, other: grad, in_place: true, state, start, scale: 1.0, retained },
+            );
+        } else {
+            E::run(kernel, Tile { target, other, in_place, state, start, scale, retained });
+        }
+        if self.shrink != 0.0 {
+            combine(target, other, |weight, _| shrunk(weight, self.shrink));
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn shrunk<V: Value>(weight: V, distance: f64) -> V {
+    weight.clone() - weight.within(-distance, distance)
+}
+
+#[inline(always)]
+fn towards<V: Value>(average: V, goal: V, share: f64) -> V {
+    average.clone() + (goal - average).times(share)
+}
+
+/// `values[i] = change(values[i], others[i])`, with the best instructions that the processor has.
+#[inline(always)]
+pub(super) fn combine<E: Lane>(values: &mut [E], others: &[E], change: impl Fn(E, E) -> E) {
+    Arch::new().dispatch(
+        #[inline(always)]
+        move || {
+            for (value, &other) in values.iter_mut().zip(others) {
+                *value = change(*value, other);
+            }
+        },
+    );
+}
