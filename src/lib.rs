@@ -20,7 +20,7 @@ mod panics;
 mod params;
 mod sync;
 
-pub use comm::{Process, WorkerError};
+pub use comm::{Failure, Process, WorkerError};
 pub use params::weights_hash;
 
 #[cfg(doctest)]

@@ -166,7 +166,5 @@ pub fn peak_megabytes(contestant: &str) -> Outcome {
     let loader = config.init(FileSource::idx([("features", path)])?)?.loader_with(BATCH, rows)?;
     (0..epochs).flat_map(|_| loader.iter()).try_for_each(|batch| batch.map(drop))?;
 
-    let status = fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(peak.ok_or("no peak in /proc/self/status")?.trim().parse::<f64>()? * 1024.0 / 1e6)
+    crate::peak_megabytes()
 }

@@ -1,15 +1,17 @@
 //! The Rust contestants of `benches/compare`. One run times one of them once, and prints the figure.
 
+mod average;
+mod batch_norm;
 mod load;
 #[path = "../../examples/fashion_mnist/model.rs"]
 mod model;
+mod sparse;
 mod step;
 mod train;
 
-use std::{error::Error, path::Path};
+use std::{error::Error, fs, path::Path, time::Instant};
 
 use burn_convoy::Process;
-use model::Architecture;
 
 type Outcome = Result<f64, Box<dyn Error>>;
 
@@ -19,17 +21,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("Run benches/compare, which calls this program with CASE CONTESTANT DATA_DIR.");
         return Ok(());
     };
-    let figure = match case.as_str() {
-        "train-mlp" => train::samples_per_second(Architecture::Mlp, contestant, Path::new(data)),
-        "train-cnn" => train::samples_per_second(Architecture::Cnn, contestant, Path::new(data)),
-        "step-large" => step::milliseconds(25, 1 << 20, contestant),
-        "step-small" => step::milliseconds(200, 4096, contestant),
-        "load" | "load-ceiling" | "load-parquet" | "load-ctf" | "load-csv" | "load-dataset" => {
-            load::samples_per_second(case, contestant, Path::new(data))
-        }
-        "parse-ctf" => load::ctf_megabytes_per_second(contestant, Path::new(data)),
-        "seek" => load::seek_milliseconds(contestant),
-        "load-memory" => load::peak_megabytes(contestant),
+    let data = Path::new(data);
+    let figure = match case.split_once('-').unwrap_or((case, "")) {
+        ("train", case) => train::samples_per_second(case, contestant, data),
+        ("step", "underflow") => step::underflow_milliseconds(contestant),
+        ("step", case) => step::milliseconds(case, contestant),
+        ("sparse", case) => sparse::milliseconds(case, contestant),
+        ("average", "memory") => average::peak_megabytes(contestant),
+        ("average", case) => average::milliseconds(case, contestant),
+        ("batchnorm", "") => batch_norm::single_pass_milliseconds(contestant, data),
+        ("batchnorm", "layers") => batch_norm::layers_milliseconds(contestant, data),
+        ("load", "memory") => load::peak_megabytes(contestant),
+        ("load", _) => load::samples_per_second(case, contestant, data),
+        ("parse", "ctf") => load::ctf_megabytes_per_second(contestant, data),
+        ("seek", "") => load::seek_milliseconds(contestant),
         _ => Err(format!("unknown case {case}").into()),
     }?;
     if Process::current()?.rank == 0 {
@@ -41,4 +46,27 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
+}
+
+/// The median milliseconds of `step`, without those of preparing its input.
+fn timed<T, I>(
+    repeats: usize,
+    mut subject: T,
+    prepare: impl Fn(&T) -> I,
+    mut step: impl FnMut(T, I) -> T,
+) -> f64 {
+    let mut times = Vec::new();
+    for _ in 0..repeats {
+        let (input, start) = (prepare(&subject), Instant::now());
+        subject = step(subject, input);
+        times.push(start.elapsed().as_secs_f64() * 1e3);
+    }
+    median(times)
+}
+
+/// The process's peak resident memory so far.
+fn peak_megabytes() -> Outcome {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(peak.ok_or("no peak in /proc/self/status")?.trim().parse::<f64>()? * 1024.0 / 1e6)
 }

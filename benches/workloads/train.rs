@@ -17,7 +17,7 @@ use burn::{
 use burn_convoy::{
     data::{BlockRandomizerConfig, ChunkSource, FileSource, Sequence},
     optim::{Rule, UpdaterConfig},
-    train::{LocalSgdConfig, ProgressRenderer},
+    train::{LocalSgdConfig, ProgressRenderer, SyncMethod},
 };
 
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
 const BATCH: usize = 64;
 const LR: f64 = 1e-3;
 
-struct Images;
+pub struct Images;
 
 impl Batcher<Sequence, Batch> for Images {
     fn batch(&self, images: Vec<Sequence>, device: &Device) -> Batch {
@@ -36,21 +36,23 @@ impl Batcher<Sequence, Batch> for Images {
     }
 }
 
-pub fn samples_per_second(architecture: Architecture, contestant: &str, data: &Path) -> Outcome {
+pub fn samples_per_second(case: &str, contestant: &str, data: &Path) -> Outcome {
     let source = FileSource::mnist(data, "train", &[SIDE, SIDE], CLASSES)?;
-    let device = Device::flex().autodiff();
+    let architecture = if case == "cnn" { Architecture::Cnn } else { Architecture::Mlp };
+    let method = if case == "mlp-all-reduce" { SyncMethod::AllReduce } else { SyncMethod::Average };
+    let (device, config) = (Device::flex().autodiff(), LocalSgdConfig::new().with_method(method));
     // Burn draws weights on first use, which `valid` brings forward to before the clock starts.
     let model = architecture.init(&device).valid().train();
     match contestant {
-        "convoy" => convoy(model, source, 2),
-        "convoy mpi" | "convoy one thread" => convoy(model, source, 1),
+        "convoy" => convoy(model, source, config.with_workers(2)),
+        "convoy mpi" | "convoy one thread" => convoy(model, source, config),
         "burn" => burn(model, &source, device),
         _ => Err(format!("unknown contestant {contestant}").into()),
     }
 }
 
 /// The whole of `launch`, with the metrics and logs that a user would have.
-fn convoy(model: Classifier, source: FileSource, workers: usize) -> Outcome {
+fn convoy(model: Classifier, source: FileSource, config: LocalSgdConfig) -> Outcome {
     let train = BlockRandomizerConfig::new(0).init(source)?.loader(Images, BATCH)?;
     let no_validation = DataLoaderBuilder::new(Images).build(InMemDataset::new(Vec::new()));
     let workspace = tempfile::tempdir()?;
@@ -63,8 +65,7 @@ fn convoy(model: Classifier, source: FileSource, workers: usize) -> Outcome {
     burn_convoy::Process::current()?;
 
     let start = Instant::now();
-    let trained =
-        LocalSgdConfig::new().with_workers(workers).launch(training, model, updater, LR)?;
+    let trained = config.launch(training, model, updater, LR)?;
     Ok(trained.samples_seen as f64 / start.elapsed().as_secs_f64())
 }
 

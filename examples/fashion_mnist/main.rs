@@ -22,12 +22,12 @@ use burn_convoy::{
     data::{BlockRandomizerConfig, FileSource, Window},
     norm::BatchNormPassConfig,
     optim::{Rule, UpdaterConfig},
-    train::{LocalSgdConfig, ProgressRenderer},
+    train::{BlockMomentumConfig, LocalSgdConfig, Period, ProgressRenderer, SyncMethod},
     weights_hash,
 };
 use clap::Parser;
 use model::{Batch, CLASSES, Classifier, SIDE};
-use options::{Optimizer, Options, SyncMethod};
+use options::{Method, Optimizer, Options};
 
 fn main() -> ExitCode {
     match run(Options::parse()) {
@@ -77,25 +77,37 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
 
     // 3. Sync: the same call runs on threads, on MPI ranks, or on both.
     let workers = options.workers.unwrap_or(if process.ranks == 1 { 2 } else { 1 });
-    let strategy = match options.sync {
-        SyncMethod::Average => {
-            LocalSgdConfig::new().with_workers(workers).with_sync_every(options.sync_every)
+    let method = match (options.sync, options.optimizer) {
+        (Method::Average, _) => SyncMethod::Average,
+        // Plain SGD bears the paper's momentum, which grows with the number of workers.
+        (Method::BlockMomentum, Optimizer::Sgd) => {
+            let momentum = 1.0 - 1.0 / (workers * process.ranks).max(1) as f64;
+            SyncMethod::BlockMomentum(BlockMomentumConfig::new().with_momentum(Some(momentum)))
         }
+        (Method::BlockMomentum, Optimizer::Adamw) => SyncMethod::block_momentum(),
+        (Method::Diloco, _) => SyncMethod::diloco(),
+        (Method::Elastic, _) => SyncMethod::elastic(),
+        (Method::AllReduce, _) => SyncMethod::AllReduce,
     };
+    let strategy = LocalSgdConfig::new()
+        .with_workers(workers)
+        .with_method(method)
+        .with_period(Period::Steps(options.sync_every));
     let trained = strategy.launch(training, model, updater, options.lr.unwrap_or(usual_lr))?;
     let (samples_seen, samples_per_second) = (trained.samples_seen, trained.samples_per_second());
     drop(trained.renderer);
 
     // 4. Batch-norm statistics that fit the final weights, from all workers' data.
     let pass = BatchNormPassConfig::new().with_workers(workers);
-    let model = pass.run(&trained.model, train, |model, batch| model.forward(batch.features))?;
+    let refitted = pass.run(&trained.model, train, |model, batch| model.forward(batch.features))?;
+    let file = workspace.join("model.bpk");
+    refitted.save(&file).map_err(|error| format!("cannot save {}: {error}", file.display()))?;
 
     if process.rank == 0 {
-        let file = workspace.join("model.bpk");
-        model
-            .clone()
-            .save_file(&file)
-            .map_err(|error| format!("cannot save {}: {error}", file.display()))?;
+        if !refitted.layers.is_empty() {
+            println!("{refitted}");
+        }
+        let model = refitted.model;
         let accuracy = accuracy(&model, &*test.to_device(&device))?;
         println!("model saved to {}", file.display());
         println!("test accuracy {:.2} %, {samples_per_second:.0} samples/s", 100.0 * accuracy);

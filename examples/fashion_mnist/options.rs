@@ -40,7 +40,7 @@ pub struct Options {
     pub lr: Option<f64>,
     /// How the workers' models are brought together
     #[arg(long, default_value = "average")]
-    pub sync: SyncMethod,
+    pub sync: Method,
     /// Steps between syncs
     #[arg(long, value_name = "STEPS", default_value_t = 16)]
     pub sync_every: usize,
@@ -69,9 +69,17 @@ pub enum Optimizer {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum SyncMethod {
+pub enum Method {
     /// The mean of the models, weighted by the samples that each saw
     Average,
+    /// The mean change goes through Nesterov momentum
+    BlockMomentum,
+    /// The same, at a lower rate
+    Diloco,
+    /// The models and a centre pull on each other
+    Elastic,
+    /// The gradients are averaged at every step
+    AllReduce,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

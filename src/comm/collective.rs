@@ -1,24 +1,28 @@
 use std::sync::{Arc, OnceLock};
 
 use burn::tensor::TensorData;
+use parking_lot::Mutex;
 
 use super::{
     Team, WorkerError,
-    error::Abandoned,
     meeting::Meeting,
-    sum::{Contribution, weighted_sum},
+    sum::{Contribution, Spread, Sum},
+    world::Call,
 };
 
 /// One worker's line to all the others, on this rank and beyond.
 ///
 /// Every worker makes the same collective calls in the same order. A call ends when all have made
-/// it, or when one of them has gone.
+/// it, when one of them has gone, or at the deadline.
 pub(crate) struct Comm<'a> {
-    pub(super) team: &'a Team,
+    pub team: &'a Team,
     pub(super) meeting: &'a Meeting,
     pub(super) failure: &'a OnceLock<WorkerError>,
     pub(super) seat: usize,
 }
+
+/// For each buffer of a sum, any others of its shape that a process keeps once for all its workers.
+pub(crate) type Companions = Mutex<Vec<Vec<TensorData>>>;
 
 impl Comm<'_> {
     /// This worker's index over all ranks.
@@ -27,34 +31,102 @@ impl Comm<'_> {
     }
 
     /// Lets a worker notice a teammate's failure between collectives.
-    pub fn check(&self) -> Result<(), Abandoned> {
-        if self.failure.get().is_some() { Err(Abandoned) } else { Ok(()) }
+    pub fn check(&self) -> Result<(), WorkerError> {
+        if self.failure.get().is_some() { Err(WorkerError::Abandoned) } else { Ok(()) }
+    }
+
+    /// One value for all the workers of this process, made by one of them.
+    pub fn shared<T: Send + Sync + 'static>(
+        &self,
+        make: impl FnOnce() -> T,
+    ) -> Result<Arc<T>, WorkerError> {
+        let value = self.meeting.attend(self.seat, None, |seats| {
+            let value = Arc::new(make());
+            seats.into_iter().for_each(|seat| *seat = Some(value.clone()));
+        })?;
+        Ok(value.expect("every seat was filled"))
     }
 
     /// Every worker's words, end to end in worker order. All workers give the same number.
-    pub fn all_gather(&self, words: &[u64]) -> Result<Arc<[u64]>, Abandoned> {
+    pub fn all_gather(&self, words: &[u64]) -> Result<Arc<[u64]>, WorkerError> {
         self.meeting.attend(self.seat, Arc::from(words), |seats: Vec<&mut Arc<[u64]>>| {
             let local: Vec<_> = seats.iter().flat_map(|words| words.iter().copied()).collect();
-            let gathered = Arc::from(self.team.world.all_gather(&local));
+            let gathered = Arc::from(self.team.link.all_gather(&local));
             seats.into_iter().for_each(|seat| *seat = Arc::clone(&gathered));
         })
     }
 
-    /// The sum over all workers of `weight` times their `f32` and `f64` buffers, written over
-    /// those buffers. All workers give the same shapes and get the same bits.
+    /// The numbers that any worker has, in rising order. `usize::MAX` is not one.
+    pub fn union(&self, numbers: &[usize]) -> Result<Vec<usize>, WorkerError> {
+        let most = self.all_gather(&[numbers.len() as u64])?.iter().copied().max().unwrap_or(0);
+        let mut padded: Vec<_> = numbers.iter().map(|&number| number as u64).collect();
+        padded.resize(most as usize, u64::MAX);
+        let mut all: Vec<_> = self
+            .all_gather(&padded)?
+            .iter()
+            .filter(|&&word| word != u64::MAX)
+            .map(|&word| word as usize)
+            .collect();
+        all.sort();
+        all.dedup();
+        Ok(all)
+    }
+
+    /// Gives worker 0 the bytes of the workers of all other ranks, end to end. Others get none.
+    pub fn send_to_first(&self, bytes: Vec<u8>) -> Result<Vec<u8>, WorkerError> {
+        self.meeting.attend(self.seat, bytes, |mut seats| {
+            let (link, local) = (
+                self.team.link,
+                seats.iter_mut().map(|bytes| std::mem::take(*bytes)).collect::<Vec<_>>().concat(),
+            );
+            let lengths = link.all_gather(&[local.len() as u64]);
+            if link.rank() > 0 {
+                return link.exchange(&[(0, &local)], Vec::new());
+            }
+            seats[0].resize(lengths[1..].iter().sum::<u64>() as usize, 0);
+            let mut rest = &mut seats[0][..];
+            let parts =
+                lengths[1..].iter().filter_map(|&length| rest.split_off_mut(..length as usize));
+            link.exchange(&[], (1..).zip(parts).collect());
+        })
+    }
+
+    /// Sums `weight` times the `f32` and `f64` buffers over all workers, and has `spread` write the
+    /// outcome over them. All workers give the same shapes, and `spread` gets the same bits on all ranks.
+    ///
+    /// With the buffers' `names`, a value that is not finite is an error before it goes anywhere.
     pub fn weighted_sum(
         &self,
         weight: f64,
         buffers: Vec<TensorData>,
-    ) -> Result<Vec<TensorData>, Abandoned> {
-        let Team { world, collective_pool, .. } = self.team;
-        let summed =
-            self.meeting.attend(self.seat, Contribution { weight, buffers }, |mut workers| {
-                collective_pool.install(|| {
-                    weighted_sum::<f32>(&mut workers, *world);
-                    weighted_sum::<f64>(&mut workers, *world);
-                });
-            })?;
-        Ok(summed.buffers)
+        names: Option<&[&str]>,
+        companions: &Companions,
+        spread: &(impl Spread<f32> + Spread<f64>),
+    ) -> Result<Vec<TensorData>, WorkerError> {
+        let Team { link, collective_pool, .. } = self.team;
+        let mine = Contribution { weight, buffers, fault: None };
+        let summed = self.meeting.attend(self.seat, mine, |mut workers| {
+            link.roll_call(
+                Call::Sum,
+                workers[0].buffers.iter().map(|buffer| buffer.as_bytes().len()).sum(),
+            );
+            let mut sum = Sum {
+                workers: &mut workers,
+                companions: &mut companions.lock(),
+                link: *link,
+                checks: names.is_some(),
+            };
+            let fault = collective_pool
+                .install(|| sum.run::<f32>(spread).and_then(|()| sum.run::<f64>(spread)))
+                .err();
+            workers.into_iter().for_each(|worker| worker.fault = fault);
+        })?;
+        match summed.fault.zip(names) {
+            None => Ok(summed.buffers),
+            Some((fault, names)) => {
+                let worker = self.team.local_workers().start + fault.seat;
+                Err(WorkerError::NotFinite { worker, parameter: names[fault.buffer].into() })
+            }
+        }
     }
 }

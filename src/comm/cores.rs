@@ -4,10 +4,10 @@ use std::{fs, num::NonZero, sync::Once, thread};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::world::{World, announced_ranks};
+use super::world::{Link, announced_ranks};
 
 /// The threads that each of this process's `workers` gets. All ranks call it together.
-pub(super) fn threads_per_worker(world: &dyn World, workers: usize) -> usize {
+pub(super) fn threads_per_worker(link: Link, workers: usize) -> usize {
     // Without `/proc` all ranks look alike, which errs towards fewer threads.
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let status = read("/proc/self/status");
@@ -15,11 +15,11 @@ pub(super) fn threads_per_worker(world: &dyn World, workers: usize) -> usize {
         status.lines().find_map(|line| line.strip_prefix("Cpus_allowed:")).unwrap_or_default();
     let seat =
         [read("/proc/sys/kernel/hostname").as_str(), mask].map(|text| xxh3_64(text.as_bytes()));
-    let seats = world.all_gather(&seat);
+    let seats = link.all_gather(&seat);
     let seats = seats.as_chunks().0;
 
     let on_this_host = |other: &[u64; 2]| other[0] == seat[0];
-    if announced_ranks().is_some() && seats.iter().position(on_this_host) == Some(world.rank()) {
+    if announced_ranks().is_some() && seats.iter().position(on_this_host) == Some(link.rank()) {
         let bound =
             mask.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones).sum::<u32>();
         // One line for each core, after one for their total.

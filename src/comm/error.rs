@@ -1,9 +1,11 @@
-/// Whatever made a worker give up.
-pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
+use std::time::Duration;
 
-/// Why workers could not start, or did not finish.
+/// Whatever made a worker give up.
+pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why workers could not start, or did not finish. Workers are counted over all ranks.
 ///
-/// Under MPI a worker's failure is not returned: it is printed, and every rank is ended.
+/// Under MPI a worker's failure is not returned: it is printed with its rank, and every rank is ended.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WorkerError {
@@ -29,7 +31,7 @@ pub enum WorkerError {
     /// A worker met an error.
     #[error("worker {worker} failed: {cause}")]
     Failed {
-        /// The worker's index over all ranks.
+        /// The worker.
         worker: usize,
         /// Its error.
         cause: Failure,
@@ -37,14 +39,36 @@ pub enum WorkerError {
     /// A worker panicked.
     #[error("worker {worker} panicked: {message}")]
     Panicked {
-        /// The worker's index over all ranks.
+        /// The worker.
         worker: usize,
         /// The panic's message.
         message: String,
     },
+    /// A worker returned while others needed it.
+    #[error(
+        "worker {worker} returned while others were still syncing: every worker must finish every epoch"
+    )]
+    Left {
+        /// The worker.
+        worker: usize,
+    },
+    /// Workers did not come to a sync in time.
+    #[error("workers {workers:?} have stalled: the others gave up after {deadline:?}")]
+    Stalled {
+        /// The late workers.
+        workers: Vec<usize>,
+        /// How long the others waited.
+        deadline: Duration,
+    },
+    /// A value was NaN or infinite. It has reached neither another worker nor a checkpoint.
+    #[error("worker {worker} has a value that is not finite in `{parameter}`")]
+    NotFinite {
+        /// The worker.
+        worker: usize,
+        /// The path of the parameter in the model.
+        parameter: String,
+    },
+    /// Another worker has failed. Pass this on: the run ends with that worker's error.
+    #[error("another worker has failed")]
+    Abandoned,
 }
-
-/// Ends the wait of a worker whose teammate has gone. The teammate's own error is the one reported.
-#[derive(Debug, thiserror::Error)]
-#[error("another worker left before this one had finished")]
-pub(crate) struct Abandoned;

@@ -1,13 +1,18 @@
-use std::any::Any;
+use std::{any::Any, ops::Range, time::Duration};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::error::Abandoned;
+use super::{
+    WorkerError,
+    watch::{Alarm, Watch},
+};
 
 /// A barrier at which each thread hands something in, and gets it back changed.
 ///
 /// Passing ownership lets one thread work on all threads' buffers in place, with no `unsafe`.
 pub(super) struct Meeting {
+    workers: Range<usize>,
+    deadline: Duration,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -16,15 +21,21 @@ struct State {
     seats: Vec<Option<Box<dyn Any + Send>>>,
     arrived: usize,
     meetings_held: u64,
-    /// A thread has left for good, so no further meeting can be complete.
-    closed: bool,
+    /// The first worker to leave for good, so that no further meeting can be complete.
+    left: Option<Departure>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Departure {
+    Returned(usize),
+    Failed,
 }
 
 impl Meeting {
-    pub fn new(threads: usize) -> Self {
-        let seats = (0..threads).map(|_| None).collect();
-        let state = State { seats, arrived: 0, meetings_held: 0, closed: false };
-        Self { state: Mutex::new(state), changed: Condvar::new() }
+    pub fn new(workers: Range<usize>, deadline: Duration) -> Self {
+        let seats = workers.clone().map(|_| None).collect();
+        let state = State { seats, arrived: 0, meetings_held: 0, left: None };
+        Self { workers, deadline, state: Mutex::new(state), changed: Condvar::new() }
     }
 
     /// Waits for all threads. The last to arrive runs its `combine` on all items, in seat order.
@@ -33,37 +44,54 @@ impl Meeting {
         seat: usize,
         item: T,
         combine: impl FnOnce(Vec<&mut T>),
-    ) -> Result<T, Abandoned> {
+    ) -> Result<T, WorkerError> {
         const SAME_CALLS: &str = "all workers make the same calls in the same order";
         let mut state = self.state.lock();
-        state.seats[seat] = Some(Box::new(item));
-        state.arrived += 1;
         let meeting = state.meetings_held;
-
-        if state.arrived == state.seats.len() {
-            combine(
-                state
-                    .seats
-                    .iter_mut()
-                    .flatten()
-                    .map(|item| item.downcast_mut().expect(SAME_CALLS))
-                    .collect(),
-            );
-            state.arrived = 0;
-            state.meetings_held += 1;
-            self.changed.notify_all();
+        if state.left.is_none() {
+            state.seats[seat] = Some(Box::new(item));
+            state.arrived += 1;
+            if state.arrived == state.seats.len() {
+                combine(
+                    state
+                        .seats
+                        .iter_mut()
+                        .flatten()
+                        .map(|item| item.downcast_mut().expect(SAME_CALLS))
+                        .collect(),
+                );
+                state.arrived = 0;
+                state.meetings_held += 1;
+                self.changed.notify_all();
+            }
         }
-        self.changed
-            .wait_while(&mut state, |state| state.meetings_held == meeting && !state.closed);
-        if state.meetings_held == meeting {
-            return Err(Abandoned);
+
+        let (is_first, mut watch) = (state.arrived == 1, Watch::new(self.deadline));
+        while state.meetings_held == meeting {
+            let late = || {
+                self.workers
+                    .clone()
+                    .zip(&state.seats)
+                    .filter(|(_, seat)| seat.is_none())
+                    .map(|(worker, _)| worker)
+                    .collect::<Vec<_>>()
+            };
+            match (state.left, watch.alarm()) {
+                (Some(Departure::Returned(worker)), _) => return Err(WorkerError::Left { worker }),
+                (Some(Departure::Failed), _) => return Err(WorkerError::Abandoned),
+                (_, Some(Alarm::Deadline)) => {
+                    return Err(WorkerError::Stalled { workers: late(), deadline: self.deadline });
+                }
+                (_, Some(Alarm::Notice)) if is_first => watch.name_late("workers", &late()),
+                _ => drop(self.changed.wait_for(&mut state, watch.until_alarm())),
+            }
         }
         Ok(*state.seats[seat].take().and_then(|item| item.downcast().ok()).expect(SAME_CALLS))
     }
 
     /// Releases those who wait now, and refuses those who come later.
-    pub fn close(&self) {
-        self.state.lock().closed = true;
+    pub fn close(&self, departure: Departure) {
+        self.state.lock().left.get_or_insert(departure);
         self.changed.notify_all();
     }
 }

@@ -13,10 +13,12 @@ mod meeting;
 mod mpi;
 mod sum;
 mod team;
+mod watch;
 mod world;
 
-pub(crate) use collective::Comm;
-pub(crate) use error::Failure;
-pub use error::WorkerError;
+pub(crate) use collective::{Comm, Companions};
+pub use error::{Failure, WorkerError};
+pub(crate) use sum::{Overwrite, Spread};
 pub(crate) use team::Team;
+pub(crate) use watch::DEFAULT_DEADLINE;
 pub use world::Process;

@@ -1,38 +1,44 @@
 //! The [`World`] of MPI ranks.
 //!
-//! Each call opens with a roll call, in which the ranks say what they are about to do. It is polled
-//! with back-off, so a long wait costs no core, and it exposes a rank that is exiting or out of
-//! step. After it all ranks are known to be present, and MPI's blocking collectives move the data.
+//! Every call is nonblocking and polled with back-off, so that a wait can end and a long one costs
+//! no core. A collective opens with a roll call, in which the ranks say what they are about to do.
+//! That exposes a rank that has left or is out of step.
 
-use std::{
-    fmt::Display,
-    sync::OnceLock,
-    thread,
-    time::{Duration, Instant},
+use std::{collections::BTreeSet, fmt::Display, sync::OnceLock, thread, time::Duration};
+
+use mpi::{
+    Tag, Threading,
+    environment::Universe,
+    request::{Request, Scope},
+    topology::SimpleCommunicator,
+    traits::*,
 };
-
-use mpi::{Threading, environment::Universe, topology::SimpleCommunicator, traits::*};
 use parking_lot::Mutex;
 
 use super::{
-    sum::{Floats, Summand, tree_sum},
-    world::World,
+    watch::{Alarm, Watch},
+    world::{Call, World},
 };
+
+/// Far below MPI's 32-bit counts.
+const MESSAGE_BYTES: usize = 1 << 26;
+const DATA: Tag = 0;
+/// Says that its sender is waiting at the roll call whose number it holds.
+const PRESENT: Tag = 1;
 
 static MPI: OnceLock<Mpi> = OnceLock::new();
 
 struct Mpi {
     rank: usize,
     ranks: usize,
-    /// Held across every MPI call, as `Threading::Serialized` demands. Dropping it finalizes MPI.
-    universe: Mutex<Option<Universe>>,
+    /// Held across every MPI call, as `Threading::Serialized` demands.
+    session: Mutex<Session>,
 }
 
-#[derive(Clone, Copy)]
-enum Call {
-    Exit,
-    Gather,
-    Sum,
+struct Session {
+    /// Dropping it finalizes MPI.
+    universe: Option<Universe>,
+    roll_calls: u64,
 }
 
 /// Starts MPI. Gives `None` if this process turns out to be the only rank.
@@ -45,7 +51,8 @@ pub(super) fn join() -> Result<Option<&'static dyn World>, String> {
         ));
     }
     let (rank, ranks) = (universe.world().rank() as usize, universe.world().size() as usize);
-    let world = MPI.get_or_init(|| Mpi { rank, ranks, universe: Mutex::new(Some(universe)) });
+    let session = Mutex::new(Session { universe: Some(universe), roll_calls: 0 });
+    let world = MPI.get_or_init(|| Mpi { rank, ranks, session });
     // SAFETY: `leave` is a plain function that lives as long as the process, and cannot unwind
     // into C. A static is never dropped, so this is the only way to finalize MPI for the user.
     unsafe { libc::atexit(leave) };
@@ -55,89 +62,99 @@ pub(super) fn join() -> Result<Option<&'static dyn World>, String> {
 extern "C" fn leave() {
     // If another thread is inside MPI, exiting without finalizing makes the launcher end the job.
     if let Some(world) = MPI.get()
-        && let Some(universe) = world.universe.try_lock().and_then(|mut universe| universe.take())
+        && let Some(mut session) = world.session.try_lock()
     {
-        world.roll_call(&universe.world(), Call::Exit, 0);
+        // Rank 0 may have any amount of work left after training.
+        world.call_roll(&mut session, Call::Exit, 0, Duration::MAX);
+        session.universe = None;
     }
 }
 
 impl Mpi {
-    fn collective<T>(
-        &self,
-        call: Call,
-        bytes: usize,
-        run: impl FnOnce(&SimpleCommunicator) -> T,
-    ) -> T {
-        let _serialized = self.universe.lock();
-        let world = SimpleCommunicator::world();
-        self.roll_call(&world, call, bytes);
-        run(&world)
-    }
-
-    fn roll_call(&self, world: &SimpleCommunicator, call: Call, bytes: usize) {
+    fn call_roll(&self, session: &mut Session, call: Call, bytes: usize, deadline: Duration) {
+        session.roll_calls += 1;
+        let (world, number) = (SimpleCommunicator::world(), session.roll_calls);
         let mine = [call as u64, bytes as u64];
         let mut answers = vec![0; mine.len() * self.ranks];
         mpi::request::scope(|scope| {
-            let mut pending = world.immediate_all_gather_into(scope, &mine[..], &mut answers[..]);
-            let start = Instant::now();
-            while let Err(request) = pending.test() {
-                pending = request;
-                back_off(start.elapsed());
+            let mut pending =
+                vec![(0, world.immediate_all_gather_into(scope, &mine[..], &mut answers[..]))];
+            // A collective does not say who is missing. So ranks that have waited long tell all others.
+            let (mut watch, mut present, mut told) =
+                (Watch::new(deadline), BTreeSet::from([self.rank]), Vec::new());
+            while !poll(&mut pending, &watch) {
+                while let Some((message, status)) =
+                    world.any_process().immediate_matched_probe_with_tag(PRESENT)
+                {
+                    present.extend(
+                        (message.matched_receive::<u64>().0 == number)
+                            .then(|| status.source_rank() as usize),
+                    );
+                }
+                let is_overdue = present.len() > 1 || watch.waited() > watch.interval() / 2;
+                if is_overdue && told.is_empty() && call != Call::Exit {
+                    let others = (0..world.size()).filter(|&rank| rank as usize != self.rank);
+                    told.extend(others.map(|rank| {
+                        world.process_at_rank(rank).immediate_send_with_tag(scope, &number, PRESENT)
+                    }));
+                }
+                let speaks = present.first() == Some(&self.rank) && call != Call::Exit;
+                self.heed(&mut watch, speaks, || {
+                    (0..self.ranks).filter(|rank| !present.contains(rank)).collect()
+                });
             }
+            told.into_iter().for_each(Request::wait_without_status);
         });
 
         let answers = answers.as_chunks().0;
         let Some(other) = answers.iter().position(|&answer| answer != mine) else { return };
-        let exiting = answers.iter().position(|answer| answer[0] == Call::Exit as u64);
-        match exiting {
-            Some(rank) => {
-                self.abort(world, format!("rank {rank} exited while others were still working"))
+        let who = |call| answers.iter().position(|answer| answer[0] == call as u64);
+        self.abort(match (who(Call::Exit), who(Call::Return)) {
+            (Some(rank), _) => format!("rank {rank} exited while others were still working"),
+            (_, Some(rank)) => {
+                format!("the workers of rank {rank} returned while others were still syncing")
             }
-            None => self.abort(
-                world,
-                format!("rank {other} is out of step: every rank must run the same job"),
-            ),
+            _ => format!("rank {other} is out of step: every rank must run the same job"),
+        })
+    }
+
+    fn heed(&self, watch: &mut Watch, speaks: bool, late: impl FnOnce() -> Vec<usize>) {
+        match watch.alarm() {
+            Some(Alarm::Notice) if speaks => watch.name_late("ranks", &late()),
+            Some(Alarm::Deadline) => self.abort(format!(
+                "ranks {:?} have stalled: the others gave up after {:.0?}",
+                late(),
+                watch.waited()
+            )),
+            _ => {}
         }
     }
 
-    fn sum_of<E: Summand + Equivalence>(&self, values: &mut [E]) {
-        // Each rank adds one stripe for all. Unlike MPI's own reduction, this fixes the order of
-        // addition, so the result is the same on every library and network, and on threads.
-        let stripe = values.len().div_ceil(self.ranks);
-        let mut padded = Vec::new();
-        let whole = if values.len() == stripe * self.ranks {
-            &mut *values
-        } else {
-            padded.extend_from_slice(values);
-            padded.resize(stripe * self.ranks, E::zero());
-            &mut padded[..]
-        };
-        self.collective(Call::Sum, size_of_val(whole), |world| {
-            let (mut stripes, mut total) = (vec![E::zero(); whole.len()], vec![E::zero(); stripe]);
-            world.all_to_all_into(&*whole, &mut stripes[..]);
-            let terms: Vec<_> = stripes.chunks(stripe).map(|stripe| (E::one(), stripe)).collect();
-            tree_sum(&terms, &mut total);
-            world.all_gather_into(&total[..], whole);
-        });
-        if !padded.is_empty() {
-            values.copy_from_slice(&padded[..values.len()]);
-        }
-    }
-
-    fn abort(&self, world: &SimpleCommunicator, cause: impl Display) -> ! {
+    fn abort(&self, cause: impl Display) -> ! {
         tracing::error!("{cause}");
-        eprintln!("error on rank {}: {cause}", self.rank);
-        world.abort(1)
+        // One write, so that the lines of several ranks do not mix.
+        let line = format!("error on rank {}: {cause}\n", self.rank);
+        eprint!("{line}");
+        SimpleCommunicator::world().abort(1)
     }
 }
 
-/// Sleeps for a small part of the time waited so far, which bounds the delay that it adds.
-fn back_off(waited: Duration) {
-    if waited < Duration::from_millis(5) {
-        thread::yield_now();
-    } else {
-        thread::sleep((waited / 64).min(Duration::from_millis(5)));
+/// Drops the requests that are complete, and says whether that was all. If not, it sleeps for a
+/// small part of the time waited so far, which bounds the delay that it adds.
+fn poll<'a, T: ?Sized, S: Scope<'a>>(
+    pending: &mut Vec<(usize, Request<'a, T, S>)>,
+    watch: &Watch,
+) -> bool {
+    *pending = pending
+        .drain(..)
+        .filter_map(|(rank, request)| Some((rank, request.test().err()?)))
+        .collect();
+    match watch.waited() {
+        _ if pending.is_empty() => return true,
+        waited if waited < Duration::from_millis(5) => thread::yield_now(),
+        waited => thread::sleep((waited / 64).min(Duration::from_millis(5))),
     }
+    false
 }
 
 impl World for Mpi {
@@ -149,23 +166,68 @@ impl World for Mpi {
         self.ranks
     }
 
-    fn all_gather(&self, words: &[u64]) -> Vec<u64> {
-        let mut gathered = vec![0; words.len() * self.ranks];
-        self.collective(Call::Gather, size_of_val(words), |world| {
-            world.all_gather_into(words, &mut gathered[..])
-        });
+    fn roll_call(&self, call: Call, bytes: usize, deadline: Duration) {
+        self.call_roll(&mut self.session.lock(), call, bytes, deadline);
+    }
+
+    fn all_gather(&self, words: &[u64], deadline: Duration) -> Vec<u64> {
+        let (mut session, world) = (self.session.lock(), SimpleCommunicator::world());
+        self.call_roll(&mut session, Call::Gather, size_of_val(words), deadline);
+        let (mut gathered, most) =
+            (vec![0; words.len() * self.ranks], MESSAGE_BYTES / size_of::<u64>() / self.ranks);
+        for (index, piece) in words.chunks(most).enumerate() {
+            let (mut pieces, mut watch) = (vec![0; piece.len() * self.ranks], Watch::new(deadline));
+            mpi::request::scope(|scope| {
+                let mut pending =
+                    vec![(0, world.immediate_all_gather_into(scope, piece, &mut pieces[..]))];
+                while !poll(&mut pending, &watch) {
+                    self.heed(&mut watch, true, || {
+                        (0..self.ranks).filter(|&rank| rank != self.rank).collect()
+                    });
+                }
+            });
+            for (whole, piece) in gathered.chunks_mut(words.len()).zip(pieces.chunks(piece.len())) {
+                whole[index * most..][..piece.len()].copy_from_slice(piece);
+            }
+        }
         gathered
     }
 
-    fn sum(&self, values: Floats<'_>) {
-        match values {
-            Floats::F32(values) => self.sum_of(values),
-            Floats::F64(values) => self.sum_of(values),
-        }
+    fn exchange(
+        &self,
+        outgoing: &[(usize, &[u8])],
+        incoming: Vec<(usize, &mut [u8])>,
+        deadline: Duration,
+    ) {
+        let (_session, world) = (self.session.lock(), SimpleCommunicator::world());
+        let (peer, mut watch) = (|rank| world.process_at_rank(rank as i32), Watch::new(deadline));
+        mpi::request::scope(|scope| {
+            let mut pending = Vec::new();
+            for (rank, bytes) in incoming {
+                let receive =
+                    |piece| (rank, peer(rank).immediate_receive_into_with_tag(scope, piece, DATA));
+                pending.extend(bytes.chunks_mut(MESSAGE_BYTES).map(receive));
+            }
+            for &(rank, bytes) in outgoing {
+                let send = |piece| (rank, peer(rank).immediate_send_with_tag(scope, piece, DATA));
+                pending.extend(bytes.chunks(MESSAGE_BYTES).map(send));
+            }
+            while !poll(&mut pending, &watch) {
+                self.heed(&mut watch, true, || {
+                    BTreeSet::from_iter(pending.iter().map(|(rank, _)| *rank)).into_iter().collect()
+                });
+            }
+        });
     }
 
     fn fail(&self, error: &dyn Display) {
-        let _serialized = self.universe.lock();
-        self.abort(&SimpleCommunicator::world(), error)
+        // A teammate that waits inside MPI would hold the lock until its own deadline.
+        match self.session.try_lock_for(Duration::from_secs(1)) {
+            Some(_serialized) => self.abort(error),
+            None => {
+                eprintln!("error on rank {}: {error}", self.rank);
+                std::process::exit(1)
+            }
+        }
     }
 }

@@ -1,12 +1,17 @@
-use std::{fmt::Display, ops::Range, sync::OnceLock};
+use std::{
+    fmt::Display,
+    ops::Range,
+    sync::{OnceLock, mpsc},
+    time::Duration,
+};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{
     Comm, Failure, WorkerError,
     cores::threads_per_worker,
-    meeting::Meeting,
-    world::{World, world},
+    meeting::{Departure, Meeting},
+    world::{Call, Link, world},
 };
 
 use crate::panics::catch_panic;
@@ -16,9 +21,12 @@ const MAX_WORKERS: usize = 1024;
 /// A model that runs on the main thread must also run on a worker's.
 const STACK_BYTES: usize = 8 << 20;
 
+/// How long a worker that has been given up on gets to return, before the process is ended.
+const GRACE: Duration = Duration::from_secs(5);
+
 /// The workers of this process. Every rank creates its team, and calls its methods, in step.
 pub(crate) struct Team {
-    pub(super) world: &'static dyn World,
+    pub(super) link: Link,
     /// One pool for each worker. Burn's CPU kernels use the pool that they are called from.
     pools: Vec<ThreadPool>,
     /// Spans all the workers' cores, and runs only while the workers wait for it.
@@ -26,12 +34,12 @@ pub(crate) struct Team {
 }
 
 impl Team {
-    pub fn new(workers: usize) -> Result<Self, WorkerError> {
+    pub fn new(workers: usize, deadline: Duration) -> Result<Self, WorkerError> {
         if !(1..=MAX_WORKERS).contains(&workers) {
             return Err(WorkerError::Count { workers, limit: MAX_WORKERS });
         }
-        let world = world()?;
-        let threads = threads_per_worker(world, workers);
+        let link = Link { world: world()?, deadline };
+        let threads = threads_per_worker(link, workers);
         let pool = |name: String, threads| {
             ThreadPoolBuilder::new()
                 .num_threads(threads)
@@ -40,11 +48,11 @@ impl Team {
                 .build()
                 .map_err(|error| WorkerError::Launch(format!("no thread for a worker: {error}")))
         };
-        let first = world.rank() * workers;
+        let first = link.rank() * workers;
         let pools =
             (first..first + workers).map(|worker| pool(format!("worker-{worker}"), threads));
         let team = Self {
-            world,
+            link,
             pools: pools.collect::<Result<_, _>>()?,
             collective_pool: pool(
                 "collective".into(),
@@ -56,12 +64,16 @@ impl Team {
     }
 
     pub fn rank(&self) -> usize {
-        self.world.rank()
+        self.link.rank()
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.link.ranks()
     }
 
     /// The number of workers on all ranks.
     pub fn workers(&self) -> usize {
-        self.world.ranks() * self.pools.len()
+        self.link.ranks() * self.pools.len()
     }
 
     /// The indices of this rank's workers.
@@ -71,7 +83,7 @@ impl Team {
 
     /// Checks that all ranks have the same `value`. All of them get the same answer.
     pub fn agree(&self, what: &'static str, value: u64) -> Result<(), WorkerError> {
-        let values = self.world.all_gather(&[value]);
+        let values = self.link.all_gather(&[value]);
         match values.iter().position(|&value| value != values[0]) {
             Some(rank) => Err(WorkerError::Disagreement { rank, what }),
             None => Ok(()),
@@ -80,15 +92,15 @@ impl Team {
 
     /// Whether `flag` is set on any rank.
     pub fn any(&self, flag: bool) -> bool {
-        self.world.all_gather(&[flag.into()]).contains(&1)
+        self.link.all_gather(&[flag.into()]).contains(&1)
     }
 
     /// Ends all ranks with an error that only this one has met. Returns if there are no others.
     pub fn fail(&self, error: &impl Display) {
-        self.world.fail(error);
+        self.link.world.fail(error);
     }
 
-    /// Runs `job` on all local workers at once, each with its own input.
+    /// Runs `job` on all workers of all ranks at once, each with its own input.
     ///
     /// The first worker to fail or panic stops the others, on every rank.
     pub fn run<I: Send, O: Send>(
@@ -96,28 +108,77 @@ impl Team {
         inputs: impl IntoIterator<Item = I>,
         job: impl Fn(&Comm, I) -> Result<O, Failure> + Sync,
     ) -> Result<Vec<O>, WorkerError> {
-        let (meeting, failure) = (Meeting::new(self.pools.len()), OnceLock::new());
-        let mut outputs: Vec<Option<O>> = self.pools.iter().map(|_| None).collect();
+        self.run_here(inputs, job).inspect(|_| self.link.roll_call(Call::Return, 0))
+    }
 
+    /// As [`run`](Self::run), for a job that needs no other rank.
+    pub fn run_here<I: Send, O: Send>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+        job: impl Fn(&Comm, I) -> Result<O, Failure> + Sync,
+    ) -> Result<Vec<O>, WorkerError> {
+        let (meeting, failure) =
+            (Meeting::new(self.local_workers(), self.link.deadline), OnceLock::new());
         let work = |seat, input| {
             let comm = Comm { team: self, meeting: &meeting, failure: &failure, seat };
             let worker = comm.worker();
+            let named = |cause: Failure| {
+                cause
+                    .downcast()
+                    .map_or_else(|cause| WorkerError::Failed { worker, cause }, |error| *error)
+            };
             let output = catch_panic(|| job(&comm, input))
                 .map_err(|message| WorkerError::Panicked { worker, message })
-                .and_then(|result| result.map_err(|cause| WorkerError::Failed { worker, cause }))
-                .map_err(|error| self.world.fail(failure.get_or_init(|| error)));
-            meeting.close();
+                .and_then(|result| result.map_err(named))
+                .map_err(|error| self.fail(failure.get_or_init(|| error)));
+            meeting.close(if output.is_ok() {
+                Departure::Returned(worker)
+            } else {
+                Departure::Failed
+            });
             output.ok()
         };
+
+        let mut outputs: Vec<Option<O>> = self.pools.iter().map(|_| None).collect();
         std::thread::scope(|scope| {
+            let (sender, returns) = mpsc::channel();
             for (seat, (input, output)) in inputs.into_iter().zip(&mut outputs).enumerate() {
-                let work = &work;
-                scope.spawn(move || *output = self.pools[seat].install(|| work(seat, input)));
+                let (work, sender) = (&work, sender.clone());
+                scope.spawn(move || {
+                    *output = self.pools[seat].install(|| work(seat, input));
+                    sender.send(())
+                });
+            }
+            drop(sender);
+            while failure.get().is_none() && returns.recv().is_ok() {}
+            if let Some(error) = failure.get() {
+                self.wind_down(error, &returns);
             }
         });
         match failure.into_inner() {
             Some(error) => Err(error),
             None => Ok(outputs.into_iter().flatten().collect()),
+        }
+    }
+
+    /// Waits for the workers that are left after a failure. A thread cannot be ended from outside,
+    /// and it borrows from the caller, so one that never returns takes the process with it.
+    fn wind_down(&self, error: &WorkerError, returns: &mpsc::Receiver<()>) {
+        let patience = if let WorkerError::Stalled { .. } = error {
+            GRACE
+        } else {
+            self.link.deadline.max(GRACE)
+        };
+        let waits = |time| loop {
+            if let Err(end) = returns.recv_timeout(time) {
+                return end == mpsc::RecvTimeoutError::Timeout;
+            }
+        };
+        if waits(GRACE) {
+            eprintln!("error: {error}");
+            if waits(patience - GRACE) {
+                std::process::exit(1);
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
-use std::{env, fmt::Display, sync::LazyLock};
+use std::{env, fmt::Display, sync::LazyLock, time::Duration};
 
-use super::{WorkerError, sum::Floats};
+use super::WorkerError;
 
 /// This process's place among those that `mpirun` started. Alone, it is rank 0 of 1.
 ///
@@ -27,22 +27,70 @@ impl Process {
     }
 }
 
+/// What a rank is about to do.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI calls the roll by itself"))]
+pub(super) enum Call {
+    Exit,
+    /// Its workers have all returned.
+    Return,
+    Gather,
+    Sum,
+}
+
 /// The processes of a job. All of them make the same calls in the same order.
 ///
-/// The calls cannot fail: where a process is lost or out of step, the whole job is ended.
+/// The calls cannot fail: where a process is lost, late or out of step, the whole job is ended.
 pub(super) trait World: Send + Sync {
     fn rank(&self) -> usize;
 
     fn ranks(&self) -> usize;
 
-    /// Every rank's words, end to end in rank order. All ranks give the same number.
-    fn all_gather(&self, words: &[u64]) -> Vec<u64>;
+    /// Waits until all ranks are about to do the same, with as many bytes.
+    fn roll_call(&self, call: Call, bytes: usize, deadline: Duration);
 
-    /// Replaces `values` by their sum over the ranks, added as [`tree_sum`](super::sum::tree_sum) adds.
-    fn sum(&self, values: Floats<'_>);
+    /// Every rank's words, end to end in rank order. All ranks give the same number.
+    fn all_gather(&self, words: &[u64], deadline: Duration) -> Vec<u64>;
+
+    /// Sends to and receives from the given ranks, all at once.
+    fn exchange(
+        &self,
+        outgoing: &[(usize, &[u8])],
+        incoming: Vec<(usize, &mut [u8])>,
+        deadline: Duration,
+    );
 
     /// Ends the other processes, and with them this one. Returns only if there are none.
     fn fail(&self, error: &dyn Display);
+}
+
+/// The [`World`], with the deadline of one run.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    pub world: &'static dyn World,
+    pub deadline: Duration,
+}
+
+impl Link {
+    pub fn rank(self) -> usize {
+        self.world.rank()
+    }
+
+    pub fn ranks(self) -> usize {
+        self.world.ranks()
+    }
+
+    pub fn roll_call(self, call: Call, bytes: usize) {
+        self.world.roll_call(call, bytes, self.deadline);
+    }
+
+    pub fn all_gather(self, words: &[u64]) -> Vec<u64> {
+        self.world.all_gather(words, self.deadline)
+    }
+
+    pub fn exchange(self, outgoing: &[(usize, &[u8])], incoming: Vec<(usize, &mut [u8])>) {
+        self.world.exchange(outgoing, incoming, self.deadline);
+    }
 }
 
 struct Alone;
@@ -56,11 +104,13 @@ impl World for Alone {
         1
     }
 
-    fn all_gather(&self, words: &[u64]) -> Vec<u64> {
+    fn roll_call(&self, _: Call, _: usize, _: Duration) {}
+
+    fn all_gather(&self, words: &[u64], _: Duration) -> Vec<u64> {
         words.to_vec()
     }
 
-    fn sum(&self, _values: Floats<'_>) {}
+    fn exchange(&self, _: &[(usize, &[u8])], _: Vec<(usize, &mut [u8])>, _: Duration) {}
 
     fn fail(&self, _error: &dyn Display) {}
 }

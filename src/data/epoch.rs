@@ -117,10 +117,9 @@ impl<O> Iterator for Epoch<'_, O> {
             self.position.offset += rest.start - self.rest.start;
             (self.position.skipped, self.rest) = (skipped, rest);
             self.publish(false);
+            self.odometer.mark(Reading { epoch: self.position.epoch, records: self.rest.start });
             if let Some((batch, records)) = made {
                 self.delivered += records;
-                self.odometer
-                    .mark(Reading { epoch: self.position.epoch, records: self.rest.start });
                 return Some(Ok(batch));
             }
         }

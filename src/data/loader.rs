@@ -153,6 +153,10 @@ impl<O: 'static> BlockLoader<O> {
         *self.statistics.lock()
     }
 
+    pub(super) fn is_shuffled(&self) -> bool {
+        self.timeline.config.shuffle
+    }
+
     pub(crate) fn odometer(&self) -> Odometer {
         self.odometer.clone()
     }

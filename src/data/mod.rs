@@ -15,6 +15,7 @@ mod order;
 mod prefetch;
 mod randomizer;
 mod reader;
+mod sample;
 mod sequence;
 mod share;
 mod source;
@@ -33,6 +34,7 @@ pub use loader::BlockLoader;
 pub(crate) use odometer::Odometer;
 pub use order::{BatchSize, Unit};
 pub use randomizer::BlockRandomizer;
+pub(crate) use sample::Sample;
 pub use sequence::{
     Crop, ImageTransform, Sequence, SequenceBatch, SequenceBatcher, SequenceBuilder, SparseBatch,
     Stream, StreamConfig, StreamKind,

@@ -7,7 +7,7 @@ use std::{
 use parking_lot::Mutex;
 
 /// How far a loader and its shares have got. Workers are at different steps, so each thread reads
-/// the mark of the last batch that it was given.
+/// the mark of the last step that it took.
 #[derive(Clone, Default)]
 pub(crate) struct Odometer(Arc<Mutex<HashMap<ThreadId, Reading>>>);
 

@@ -5,8 +5,10 @@ use burn::{
     tensor::{DType, Tensor, TensorData},
 };
 
+use crate::params::with_stand_ins;
+
 /// The running statistics of one layer, channel by channel.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Statistics {
     pub mean: Vec<f64>,
     pub variance: Vec<f64>,
@@ -25,23 +27,36 @@ pub(super) struct Layer {
 pub(super) fn read<M: Module>(model: &M) -> Vec<Layer> {
     let mut layers = Vec::new();
     // `valid` applies the statistics that a forward pass has parked, and `train` shows the flags.
-    model.valid().train().map(&mut Walk::new(Reading(&mut layers)));
+    walk(model.valid().train(), Reading(&mut layers, None));
     layers
 }
 
-/// Replaces the statistics of the layers that have an entry. Clones of `model` change with it.
-pub(super) fn write<M: Module>(model: M, statistics: &[Option<Statistics>]) -> M {
-    model.map(&mut Walk::new(Writing(statistics)))
+/// The statistics of some layers.
+pub(super) fn statistics<M: Module>(model: &M, wanted: &[usize]) -> Vec<(usize, Statistics)> {
+    let mut layers = Vec::new();
+    walk(model.valid(), Reading(&mut layers, Some(wanted)));
+    wanted.iter().map(|&layer| (layer, std::mem::take(&mut layers[layer].statistics))).collect()
 }
 
-/// Switches off dropout and all other training behaviour, except that of batch norm.
-pub(super) fn silence_the_rest<M: Module>(model: M) -> M {
-    model.map(&mut Walk::new(Silencing))
+/// Replaces the statistics of the layers that are given any. Clones of `model` change with it.
+pub(super) fn write<M: Module>(model: M, statistics: impl Fn(usize) -> Option<Statistics>) -> M {
+    walk(model, Writing(statistics))
+}
+
+/// Switches off dropout and all other training behaviour, except that of the given layers.
+pub(super) fn train_only<M: Module>(model: M, layers: &[usize]) -> M {
+    walk(model, Switching(layers))
+}
+
+fn walk<M: Module>(model: M, action: impl Action) -> M {
+    with_stand_ins(|| model.map(&mut Walk { action, path: Vec::new(), in_layer: false, layers: 0 }))
 }
 
 /// What to do on the way through a model. Layers are counted from 0.
 trait Action {
-    fn layer(&mut self, _path: &[String], _training: bool) {}
+    fn layer(&mut self, _layer: usize, _path: &[String], training: Param<Flag>) -> Param<Flag> {
+        training
+    }
 
     fn statistic<const D: usize>(
         &mut self,
@@ -65,10 +80,6 @@ struct Walk<A> {
 }
 
 impl<A> Walk<A> {
-    fn new(action: A) -> Self {
-        Self { action, path: Vec::new(), in_layer: false, layers: 0 }
-    }
-
     fn is_at(&self, field: &str) -> bool {
         self.in_layer && self.path.last().is_some_and(|name| name == field)
     }
@@ -91,8 +102,7 @@ impl<A: Action> ModuleMapper for Walk<A> {
             return self.action.other_flag(flag);
         }
         self.layers += 1;
-        self.action.layer(&self.path[..self.path.len() - 1], flag.is_enabled());
-        flag
+        self.action.layer(self.layers - 1, &self.path[..self.path.len() - 1], flag)
     }
 
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
@@ -106,12 +116,14 @@ impl<A: Action> ModuleMapper for Walk<A> {
     }
 }
 
-struct Reading<'a>(&'a mut Vec<Layer>);
+/// Lists all layers, with the statistics of those that are wanted.
+struct Reading<'a>(&'a mut Vec<Layer>, Option<&'a [usize]>);
 
 impl Action for Reading<'_> {
-    fn layer(&mut self, path: &[String], training: bool) {
-        let statistics = Statistics { mean: Vec::new(), variance: Vec::new() };
+    fn layer(&mut self, _layer: usize, path: &[String], flag: Param<Flag>) -> Param<Flag> {
+        let (training, statistics) = (flag.is_enabled(), Statistics::default());
         self.0.push(Layer { path: path.join("."), training, dtype: DType::F32, statistics });
+        flag
     }
 
     fn statistic<const D: usize>(
@@ -122,29 +134,35 @@ impl Action for Reading<'_> {
     ) -> Tensor<D> {
         let Layer { dtype, statistics: Statistics { mean, variance }, .. } = &mut self.0[layer];
         *dtype = tensor.dtype();
-        *if is_mean { mean } else { variance } = tensor.to_data().iter().collect();
+        if self.1.is_none_or(|wanted| wanted.contains(&layer)) {
+            *if is_mean { mean } else { variance } = tensor.to_data().iter().collect();
+        }
         tensor
     }
 }
 
-struct Writing<'a>(&'a [Option<Statistics>]);
+struct Writing<F>(F);
 
-impl Action for Writing<'_> {
+impl<F: Fn(usize) -> Option<Statistics>> Action for Writing<F> {
     fn statistic<const D: usize>(
         &mut self,
         layer: usize,
         is_mean: bool,
         tensor: Tensor<D>,
     ) -> Tensor<D> {
-        let Some(Statistics { mean, variance }) = &self.0[layer] else { return tensor };
-        let values = TensorData::new(if is_mean { mean } else { variance }.clone(), tensor.shape());
+        let Some(Statistics { mean, variance }) = self.0(layer) else { return tensor };
+        let values = TensorData::new(if is_mean { mean } else { variance }, tensor.shape());
         Tensor::from_data(values.convert_dtype(tensor.dtype()), (&tensor.device(), tensor.dtype()))
     }
 }
 
-struct Silencing;
+struct Switching<'a>(&'a [usize]);
 
-impl Action for Silencing {
+impl Action for Switching<'_> {
+    fn layer(&mut self, layer: usize, _path: &[String], training: Param<Flag>) -> Param<Flag> {
+        training.with_value(self.0.contains(&layer))
+    }
+
     fn other_flag(&mut self, flag: Param<Flag>) -> Param<Flag> {
         flag.with_value(false)
     }

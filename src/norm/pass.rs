@@ -3,13 +3,14 @@ use std::sync::Arc;
 use burn::{config::Config, data::dataloader::DataLoader, module::Module};
 
 use super::{
-    layers::{self, Layer, Statistics},
-    moments::Moments,
+    BatchNormError, Refitted,
+    layers::{self, Layer},
+    measure::{Findings, Measurement, Reading, Stop},
     probe::Probe,
 };
 use crate::{
-    comm::{Comm, Failure, Team, WorkerError},
-    data::{Batches, DataError, whole_shares},
+    comm::{Comm, DEFAULT_DEADLINE, Failure, Team},
+    data::{self, Sample},
     params::{device, replica, training_device},
 };
 
@@ -19,108 +20,226 @@ pub struct BatchNormPassConfig {
     /// The worker threads in each process. They share the data with those of the other ranks.
     #[config(default = 1)]
     pub workers: usize,
+    /// One pass over the records for each layer, by default, or one for all.
+    #[config(default = "Passes::LayerByLayer")]
+    pub passes: Passes,
+    /// The records to use, from across the data; 4,096 by default. Layer by layer, their batches are
+    /// held in memory. With `usize::MAX` all are used, and read again for each layer.
+    #[config(default = 4096)]
+    pub max_samples: usize,
+    /// Which variance a layer gets; that of all its inputs by default.
+    #[config(default = "Variance::Pooled")]
+    pub variance: Variance,
+    /// Ends each forward pass after its layer, by unwinding. That poisons a `std` mutex which is held
+    /// across it. With `panic = "abort"` passes always run to their end.
+    #[config(default = true)]
+    pub stop_early: bool,
+    /// Shows a progress bar on a terminal.
+    #[config(default = true)]
+    pub progress: bool,
 }
 
-/// Why batch-norm statistics could not be recomputed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum BatchNormError {
-    /// The loader is empty.
-    #[error("there is no data to compute batch-norm statistics from")]
-    NoData,
-    /// The forward function ran no layer in training mode.
-    #[error(
-        "the forward function reached no batch-norm layer: call the model and batch that it is given"
-    )]
-    NotReached,
-    /// The data or the weights hold a NaN or an infinity.
-    #[error("the statistics of batch-norm layer `{layer}` are not finite")]
-    NotFinite {
-        /// The path of the layer in the model.
-        layer: String,
-    },
-    /// The loader could not be shared out.
-    #[error(transparent)]
-    Data(#[from] DataError),
-    /// A worker could not start, or failed.
-    #[error(transparent)]
-    Worker(#[from] WorkerError),
+/// How the layers are taken.
+#[derive(Config, Debug, Copy, PartialEq, Eq)]
+pub enum Passes {
+    /// Each layer is measured with those before it at their final statistics, as at inference. The
+    /// result does not depend on the batch size.
+    LayerByLayer,
+    /// All at once, each on inputs that earlier layers normalized batch by batch, as in training.
+    Single,
+}
+
+/// How batches' variances are combined. Both are biased variances, as Burn stores them.
+#[derive(Config, Debug, Copy, PartialEq, Eq)]
+pub enum Variance {
+    /// The variance of all values, with the spread between batches and between workers.
+    Pooled,
+    /// CNTK's weighted mean of the batches' own variances, which leaves that spread out.
+    BatchAverage,
+}
+
+/// What is run on which data.
+struct Job<'a, M, B> {
+    loader: &'a dyn DataLoader<B>,
+    forward: &'a dyn Fn(&M, B),
+    /// From a batch and its records to its weight.
+    weigh: &'a dyn Fn(&B, usize) -> usize,
+    /// Lets batches be held in memory.
+    copy: Option<fn(&B) -> B>,
+    /// Whether `forward` also runs a backward pass.
+    has_gradients: bool,
 }
 
 impl BatchNormPassConfig {
-    /// Returns `model` with the statistics of every `BatchNorm` measured over all of `loader`.
+    /// Returns a new model, with the statistics of every `BatchNorm` measured on `loader`.
     ///
-    /// `forward` runs the model on a batch, with dropout off; its result is ignored. Frozen layers
-    /// and all weights stay as they are. `model` is not changed, and a
+    /// `forward` runs the model on a batch, with dropout off; its result is ignored. Frozen layers,
+    /// weights, momentum and flags stay as they are. `model` is not changed, and a
     /// [`BlockLoader`](crate::data::BlockLoader) does not move on.
     ///
     /// Under `mpirun`, call it on every rank, with the same model. All get the same result.
     ///
     /// # Errors
-    /// If there is no data, it cannot be read, a statistic is not finite, or `forward` panics.
+    /// If there is no data, it cannot be read, a statistic is not finite, a layer cannot be
+    /// measured, or `forward` panics.
     pub fn run<M: Module, B: Clone + 'static, Output>(
         &self,
         model: &M,
         loader: Arc<dyn DataLoader<B>>,
         forward: impl Fn(&M, B) -> Output + Sync,
-    ) -> Result<M, BatchNormError> {
-        let team = Team::new(self.workers)?;
+    ) -> Result<Refitted<M>, BatchNormError> {
+        self.run_workers(
+            model,
+            &*loader,
+            &|model, batch| drop(forward(model, batch)),
+            &|_, records| records,
+        )
+    }
 
+    /// As [`run`](Self::run), for batches that do not weigh as their records do. For sequences of
+    /// several lengths, give the positions that the layers see, padding included.
+    ///
+    /// # Errors
+    /// As [`run`](Self::run).
+    pub fn run_weighted<M: Module, B: Clone + 'static, Output>(
+        &self,
+        model: &M,
+        loader: Arc<dyn DataLoader<B>>,
+        forward: impl Fn(&M, B) -> Output + Sync,
+        weight: impl Fn(&B) -> usize + Sync,
+    ) -> Result<Refitted<M>, BatchNormError> {
+        self.run_workers(
+            model,
+            &*loader,
+            &|model, batch| drop(forward(model, batch)),
+            &|batch, _| weight(batch),
+        )
+    }
+
+    fn run_workers<M: Module, B: Clone + 'static>(
+        &self,
+        model: &M,
+        loader: &dyn DataLoader<B>,
+        forward: &(dyn Fn(&M, B) + Sync),
+        weigh: &(dyn Fn(&B, usize) -> usize + Sync),
+    ) -> Result<Refitted<M>, BatchNormError> {
+        crate::params::retain_freed_memory();
+        let team = Team::new(self.workers, DEFAULT_DEADLINE)?;
         let copy = if device(model).is_autodiff() { replica(model) } else { model.valid() };
-        let layers = layers::read(model);
+        let (layers, is_first_rank) = (layers::read(model), team.rank() == 0);
         if !layers.iter().any(|layer| layer.training) {
-            return Ok(copy);
+            return Ok(Refitted { model: copy, layers: Vec::new(), is_first_rank });
         }
-        team.agree("its model", crate::weights_hash(model))?;
-        team.agree("its data, seed, window or batch size", crate::data::fingerprint(&*loader))?;
-        if loader.num_items() == 0 {
-            return Err(BatchNormError::NoData);
+        if team.ranks() > 1 {
+            team.agree("its model", crate::weights_hash(model))?;
+            team.agree("its data, seed, window or batch size", data::fingerprint(loader))?;
+            team.agree(
+                "its settings",
+                xxhash_rust::xxh3::xxh3_64(
+                    format!("{:?}", self.clone().with_progress(false)).as_bytes(),
+                ),
+            )?;
         }
+        let mut findings =
+            team.run(team.local_workers().map(|_| model.valid()), |comm, model| {
+                self.measure(
+                    comm,
+                    &model,
+                    &layers,
+                    Job { loader, forward, weigh, copy: Some(B::clone), has_gradients: false },
+                )
+            })?;
+        let (statistics, layers) = findings.swap_remove(0)?;
+        Ok(Refitted {
+            model: layers::write(copy, |layer| Some(statistics[layer].clone())),
+            layers,
+            is_first_rank,
+        })
+    }
 
-        let shares =
-            whole_shares(&*loader, team.local_workers(), team.workers(), &training_device(model))?;
-        let inputs: Vec<_> =
-            shares.into_iter().map(|share| (Probe::new(model, &layers), share)).collect();
-        let mut results = team
-            .run(inputs, |comm, (probe, share)| measure(comm, probe, &*share, &layers, &forward))?;
-        let statistics = results.swap_remove(0);
+    fn measure<M: Module, B: 'static>(
+        &self,
+        comm: &Comm,
+        model: &M,
+        layers: &[Layer],
+        Job { loader, forward, weigh, copy, has_gradients }: Job<M, B>,
+    ) -> Result<Result<Findings, BatchNormError>, Failure> {
+        let records = loader.num_items().min(self.max_samples);
+        if records == 0 {
+            return Ok(Err(BatchNormError::NoData));
+        }
+        let (worker, workers, device) =
+            (comm.worker(), comm.team.workers(), training_device(model));
+        let sample = || {
+            Sample::new(
+                loader,
+                self.max_samples,
+                self.passes == Passes::Single,
+                worker,
+                workers,
+                &device,
+            )
+        };
+        let weighed = |batch: Result<_, _>| {
+            batch
+                .map(|(batch, records)| (weigh(&batch, records), batch))
+                .map(|(weight, batch)| (batch, weight))
+        };
 
-        if statistics.iter().all(Option::is_none) {
-            return Err(BatchNormError::NotReached);
+        let copy =
+            copy.filter(|_| self.passes == Passes::LayerByLayer && self.max_samples < usize::MAX);
+        let held: Vec<_> = if copy.is_some() {
+            sample()?.batches().map(weighed).collect::<Result<_, _>>()?
+        } else {
+            Vec::new()
+        };
+        let read = |each: &mut dyn FnMut(Reading<B>) -> Result<(), Stop>| match copy {
+            Some(copy) => each(&mut held.iter().map(|(batch, weight)| Ok((copy(batch), *weight)))),
+            None => each(&mut sample()?.batches().map(weighed)),
+        };
+        let probe = Probe::new(model, layers, has_gradients);
+        match (Measurement {
+            comm,
+            config: self,
+            layers,
+            probe,
+            read: &read,
+            forward,
+            records: records / workers,
+        })
+        .run()
+        {
+            Ok(findings) => Ok(Ok(findings)),
+            Err(Stop::Verdict(error)) => Ok(Err(error)),
+            Err(Stop::Failure(failure)) => Err(failure),
         }
-        for (layer, statistics) in layers.iter().zip(&statistics) {
-            let mut values =
-                statistics.iter().flat_map(|found| found.mean.iter().chain(&found.variance));
-            if !values.all(|value| value.is_finite()) {
-                return Err(BatchNormError::NotFinite { layer: layer.path.clone() });
-            }
-        }
-        Ok(layers::write(copy, &statistics))
     }
 }
 
-/// Measures one worker's share, and pools it with all the others.
-fn measure<M: Module, B: Clone, Output>(
+/// A worker's side of a single pass over a training step, which is all that a strategy can run on
+/// training data. A model whose layers cannot be measured keeps its statistics.
+pub(crate) fn refit<M: Module, B: 'static, Output>(
     comm: &Comm,
-    mut probe: Probe<M>,
-    share: &dyn DataLoader<B>,
-    layers: &[Layer],
-    forward: impl Fn(&M, B) -> Output,
-) -> Result<Vec<Option<Statistics>>, Failure> {
-    let channels = |layer: &Layer| layer.statistics.mean.len();
-    let mut moments: Vec<_> = layers.iter().map(|layer| Moments::new(channels(layer))).collect();
-    for batch in Batches::new(share) {
-        comm.check()?;
-        let (batch, records) = batch?;
-        let measured = probe.measure(|model| drop(forward(model, batch.clone())));
-        for (moments, statistics) in moments.iter_mut().zip(measured) {
-            if let Some(statistics) = statistics {
-                moments.add(records as f64, &statistics);
-            }
-        }
+    model: M,
+    loader: &dyn DataLoader<B>,
+    step: impl Fn(&M, B) -> Output,
+) -> Result<M, Failure> {
+    let layers = layers::read(&model);
+    if !layers.iter().any(|layer| layer.training) {
+        return Ok(model);
     }
-    let pool = |(layer, mine): (&Layer, Moments)| {
-        Ok(Moments::from_words(channels(layer), &comm.all_gather(&mine.to_words())?).finish())
-    };
-    layers.iter().zip(moments).map(pool).collect()
+    let config = BatchNormPassConfig::new()
+        .with_passes(Passes::Single)
+        .with_stop_early(false)
+        .with_progress(false);
+    let forward = &|model: &M, batch| drop(step(model, batch));
+    let job =
+        Job { loader, forward, weigh: &|_, records| records, copy: None, has_gradients: true };
+    Ok(match config.measure(comm, &model, &layers, job)? {
+        Ok((statistics, _)) => layers::write(model, |layer| Some(statistics[layer].clone())),
+        Err(error) => {
+            tracing::warn!("the averaged model keeps its averaged batch-norm statistics: {error}");
+            model
+        }
+    })
 }

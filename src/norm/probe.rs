@@ -1,76 +1,88 @@
 //! Reads a batch's statistics out of Burn's layers.
 //!
 //! Burn shows neither those nor the momentum `m`, only `running ← (1 − m)·running + m·batch`.
-//! Starting from zero, a forward pass leaves `m·batch`. A second one from a huge mean gives `m`.
+//! Starting from zero, a forward pass leaves `m·batch`. One from a huge mean gives `m`.
 
 use burn::module::Module;
 
-use super::layers::{self, Layer, Statistics};
-use crate::params::replica;
+use super::{
+    layers::{self, Layer, Statistics},
+    order::Order,
+    trace::Trace,
+};
+use crate::params::{replica, with_stand_ins};
 
 pub(super) struct Probe<'a, M> {
     model: M,
     layers: &'a [Layer],
-    /// Known for each layer from the first batch that reaches it.
-    momenta: Vec<Option<f64>>,
+    trace: Trace,
+    /// The layers in training mode. Dropout and all others run as at inference.
+    active: Vec<usize>,
+    pub momenta: Vec<Option<f64>>,
+    pub order: Order,
 }
 
 impl<'a, M: Module> Probe<'a, M> {
-    pub fn new(model: &M, layers: &'a [Layer]) -> Self {
-        let model = layers::silence_the_rest(replica(model).no_grad());
-        Self { model, layers, momenta: vec![None; layers.len()] }
-    }
-
-    /// The statistics of one batch at each layer. `None` where the layer is frozen, has momentum
-    /// 0, or was not reached.
-    pub fn measure(&mut self, forward: impl Fn(&M)) -> Vec<Option<Statistics>> {
-        let scaled = self.forward_from(|_| 0.0, &forward);
-
-        if scaled
-            .iter()
-            .zip(&self.momenta)
-            .any(|(scaled, momentum)| scaled.is_some() && momentum.is_none())
-        {
-            let from_huge = self.forward_from(huge, &forward);
-            for (index, layer) in self.layers.iter().enumerate() {
-                if let (Some(low), Some(high)) = (&scaled[index], &from_huge[index]) {
-                    let kept = (high.mean[0] - low.mean[0]) / huge(layer);
-                    self.momenta[index].get_or_insert(shortest_decimal(1.0 - kept, layer));
-                }
-            }
+    pub fn new(model: &M, layers: &'a [Layer], has_gradients: bool) -> Self {
+        let (model, trace) = (replica(&model.valid().materialize()), Trace::default());
+        let model = trace
+            .attach(if has_gradients { model } else { with_stand_ins(|| model.no_grad()) }, layers);
+        Self {
+            model,
+            layers,
+            trace,
+            active: Vec::new(),
+            momenta: vec![None; layers.len()],
+            order: Order::new(layers.len()),
         }
-
-        let unscale = |(scaled, momentum): (Option<Statistics>, &Option<f64>)| {
-            let (mut batch, momentum) = (scaled?, momentum.filter(|&momentum| momentum != 0.0)?);
-            batch.mean.iter_mut().chain(&mut batch.variance).for_each(|value| *value /= momentum);
-            Some(batch)
-        };
-        scaled.into_iter().zip(&self.momenta).map(unscale).collect()
     }
 
-    /// Runs `forward` from the given running mean, and returns the statistics that it changed.
+    /// Chooses the layers to measure, and gives all others their statistics.
+    pub fn prepare(&mut self, active: &[usize], statistics: &[Statistics]) {
+        self.active = active.into();
+        self.model = layers::write(layers::train_only(self.model.clone(), active), |layer| {
+            Some(statistics[layer].clone())
+        });
+    }
+
+    /// For each active layer that one batch updates, its statistics times the momentum.
+    pub fn measure(
+        &mut self,
+        stop_early: bool,
+        forward: impl FnOnce(&M),
+    ) -> Vec<(usize, Statistics)> {
+        self.forward_from(|_| 0.0, stop_early, forward)
+    }
+
+    pub fn learn_momenta(&mut self, forward: impl FnOnce(&M)) {
+        for (index, Statistics { mean, .. }) in self.forward_from(huge, false, forward) {
+            let layer = &self.layers[index];
+            self.momenta[index] = Some(shortest_decimal(1.0 - mean[0] / huge(layer), layer));
+        }
+    }
+
     fn forward_from(
         &mut self,
         mean: impl Fn(&Layer) -> f64,
-        forward: impl Fn(&M),
-    ) -> Vec<Option<Statistics>> {
+        stop_early: bool,
+        forward: impl FnOnce(&M),
+    ) -> Vec<(usize, Statistics)> {
         // An update never leaves a variance of −0, so one that is still there marks an idle layer.
         let start = |layer: &Layer| {
             let channels = layer.statistics.mean.len();
-            layer.training.then(|| Statistics {
-                mean: vec![mean(layer); channels],
-                variance: vec![-0.0; channels],
-            })
+            Statistics { mean: vec![mean(layer); channels], variance: vec![-0.0; channels] }
         };
-        let starts: Vec<_> = self.layers.iter().map(start).collect();
-        self.model = layers::write(self.model.clone(), &starts);
-        forward(&self.model);
+        self.model = layers::write(self.model.clone(), |layer| {
+            self.active.contains(&layer).then(|| start(&self.layers[layer]))
+        });
+        self.order
+            .note(&self.trace.follow(stop_early.then_some(&self.active), || forward(&self.model)));
 
-        let changed = |Layer { training, statistics, .. }| {
-            (training && statistics.variance[0].to_bits() != (-0.0_f64).to_bits())
-                .then_some(statistics)
-        };
-        layers::read(&self.model).into_iter().map(changed).collect()
+        let mut found = layers::statistics(&self.model, &self.active);
+        found.retain(|(_, statistics)| {
+            statistics.variance.first().is_some_and(|first| first.to_bits() != (-0.0_f64).to_bits())
+        });
+        found
     }
 }
 

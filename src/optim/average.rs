@@ -62,7 +62,7 @@ impl WeightAverage {
 
 /// How far each buffer moves towards the one before it in a step.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Shares {
+pub(crate) struct Shares {
     pub values: [f64; 3],
     buffers: usize,
 }

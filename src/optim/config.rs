@@ -51,7 +51,7 @@ impl UpdaterConfig {
     /// If a setting is out of range.
     pub fn init(&self) -> Result<Updater, UpdaterError> {
         let whole = WholeModel { clip_norm: self.clip_norm, average: self.average };
-        Ok(Updater { optimizer: self.checked()?.into(), whole })
+        Ok(Updater { optimizer: self.checked()?.into(), whole, is_fused: true })
     }
 
     /// The optimizer for single parameters, as Burn's `ModuleOptimizer::with_group` takes it.

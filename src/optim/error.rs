@@ -18,6 +18,9 @@ pub enum UpdaterError {
          `Updater::learner` or a training strategy of this crate"
     )]
     WholeModel(&'static str),
+    /// A setting was combined with one of Burn's optimizers, whose state is hidden.
+    #[error("`{0}` needs an optimizer made by `UpdaterConfig::init`")]
+    NeedsUpdater(&'static str),
 }
 
 /// The values that a setting may have.

@@ -5,7 +5,7 @@ use burn::{
 
 use super::{
     UpdaterConfig,
-    average::{Shares, Tally},
+    average::Tally,
     dense::Dense,
     request::Request,
     sparse::{self, Version},
@@ -58,18 +58,26 @@ impl Optimizer for FusedOptimizer {
         };
         let mut dense = dense.unwrap_or_default();
         let (mut step, mut tally) = step_from(dense.tally);
-        let averages = Shares::new(config.average, [0.0; 3]).len();
         // State of another rule or shape starts afresh, as in Burn's optimizers.
-        if !dense.suits(&weight, step.kernel.slots() + averages) {
-            if let Request::ReadAverage = request {
+        if !dense.suits(&weight, step.slots()) {
+            if let Request::ReadAverage | Request::ResetMomentum = request {
                 return (weight, None);
             }
-            dense = Dense::zeros(&weight, step.kernel.slots() + averages);
+            dense = Dense::zeros(&weight, step.slots());
             (step, tally) = step_from(dense.tally);
         }
         match request {
             Request::Train { scale } => step.scale = scale,
             Request::Track => step.trains = false,
+            Request::ResetMomentum => {
+                dense
+                    .buffers
+                    .first_mut()
+                    .filter(|_| config.rule.has_momentum())
+                    .into_iter()
+                    .for_each(|momentum| *momentum = momentum.zeros_like());
+                return (weight, Some(FusedState(Kept::Dense(dense))));
+            }
             Request::ReadAverage => return (dense.average(step.kernel.slots(), weight), None),
         }
         dense.tally = tally;

@@ -9,7 +9,7 @@ use pulp::{Arch, Simd, WithSimd};
 
 use super::{Formula, Idle, Value};
 
-pub(super) trait Kernel: Send + Sync {
+pub(crate) trait Kernel: Send + Sync {
     /// The values of state for each weight.
     fn slots(&self) -> usize;
 
@@ -33,7 +33,7 @@ pub(super) fn compile<F: Formula<N>, const N: usize>(formula: F) -> Arc<dyn Kern
 }
 
 /// A number type that kernels run on.
-pub(super) trait Lane: Value + Float + Element + Pod {
+pub(crate) trait Lane: Value + Float + Element + Pod {
     fn run(kernel: &dyn Kernel, tile: Tile<Self>);
 
     /// Without gradient, values decay into subnormals, which many processors are slow on. They are
@@ -71,7 +71,7 @@ macro_rules! with_lane {
 pub(super) use with_lane;
 
 /// Consecutive elements of one parameter.
-pub(super) struct Tile<'a, 'b, E> {
+pub(crate) struct Tile<'a, 'b, E> {
     /// Gets the new weights. It holds the old ones if `in_place`, and the gradient otherwise.
     pub target: &'a mut [E],
     pub other: &'a [E],

@@ -30,16 +30,19 @@ mod value;
 
 pub use average::WeightAverage;
 pub use config::{IdleRows, UpdaterConfig};
+pub(crate) use error::Limit;
 pub use error::UpdaterError;
 pub use formula::{Formula, Idle};
 pub use fused::{FusedOptimizer, FusedState};
+pub(crate) use kernel::Lane;
 pub use rule::{
     AdaDeltaRule, AdaGradRule, AdamRule, AdamWRule, AdamaxRule, CustomRule, DecayedAdaGradRule,
     RmsPropRule, Rule, SgdRule,
 };
 pub use schedule::{Clock, Curve, Schedule, ScheduleConfig};
 pub use sparse::SparseEmbedding;
-pub(crate) use sparse::{TableHandle, tables};
+pub(crate) use sparse::{TableHandle, offered, tables};
+pub(crate) use step::{Step, combine, towards};
 pub use updater::Updater;
 pub(crate) use updater::WholeModel;
 pub use value::Value;

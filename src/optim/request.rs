@@ -13,6 +13,8 @@ pub(super) enum Request {
     Track,
     /// Return the average in place of the tensor.
     ReadAverage,
+    /// Only zero the momentum, if the rule has any.
+    ResetMomentum,
 }
 
 thread_local! {

@@ -59,7 +59,8 @@ impl ModuleVisitor for Walk {
 
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
         if let Some(&id) = self.path.last().filter(|_| self.at_statistic) {
-            self.statistics.push(Param::initialized(id.into(), param.val().reshape([-1]).autodiff()));
+            self.statistics
+                .push(Param::initialized(id.into(), param.val().reshape([-1]).autodiff()));
         }
     }
 }

@@ -16,8 +16,8 @@ pub(super) const TILE: usize = 1 << 10;
 
 /// The state that it works on is a buffer for each slot of the rule, and then those of the average.
 #[derive(Clone)]
-pub(super) struct Step {
-    pub kernel: Arc<dyn Kernel>,
+pub(crate) struct Step {
+    pub(super) kernel: Arc<dyn Kernel>,
     /// Whether the rule and the regularisers run. The average always does.
     pub trains: bool,
     /// What clipping by norm multiplies the gradient by.
@@ -27,7 +27,7 @@ pub(super) struct Step {
     retained: f64,
     /// How far L1 moves a weight.
     pub shrink: f64,
-    pub shares: Shares,
+    pub(super) shares: Shares,
 }
 
 impl Step {
@@ -44,6 +44,11 @@ impl Step {
             shrink: rate * config.l1,
             shares,
         }
+    }
+
+    /// The buffers of state that it works on.
+    pub fn slots(&self) -> usize {
+        self.kernel.slots() + self.shares.len()
     }
 
     fn conditions_gradient(&self) -> bool {
@@ -148,13 +153,13 @@ pub(super) fn shrunk<V: Value>(weight: V, distance: f64) -> V {
 }
 
 #[inline(always)]
-fn towards<V: Value>(average: V, goal: V, share: f64) -> V {
+pub(crate) fn towards<V: Value>(average: V, goal: V, share: f64) -> V {
     average.clone() + (goal - average).times(share)
 }
 
 /// `values[i] = change(values[i], others[i])`, with the best instructions that the processor has.
 #[inline(always)]
-pub(super) fn combine<E: Lane>(values: &mut [E], others: &[E], change: impl Fn(E, E) -> E) {
+pub(crate) fn combine<E: Lane>(values: &mut [E], others: &[E], change: impl Fn(E, E) -> E) {
     Arch::new().dispatch(
         #[inline(always)]
         move || {

@@ -22,6 +22,8 @@ use crate::params::with_stand_ins;
 pub struct Updater {
     pub(crate) optimizer: ModuleOptimizer,
     pub(crate) whole: WholeModel,
+    /// False for one of Burn's optimizers.
+    pub(crate) is_fused: bool,
 }
 
 impl Updater {
@@ -61,8 +63,15 @@ impl Updater {
         let mut optimizer = self.optimizer.clone();
         Request::ReadAverage.during(|| {
             let averages = visit_all(&mut optimizer, statistics::read(model));
-            Some(statistics::write(visit_all(&mut optimizer, model.valid().train()).valid(), averages))
+            Some(statistics::write(
+                visit_all(&mut optimizer, model.valid().train()).valid(),
+                averages,
+            ))
         })
+    }
+
+    pub(crate) fn reset_momentum<M: Module>(&mut self, model: M) -> M {
+        Request::ResetMomentum.during(|| visit_all(&mut self.optimizer, model))
     }
 
     /// The state of all parameters, with their averages, as a Burn record.
@@ -79,7 +88,7 @@ impl Updater {
 
 impl From<ModuleOptimizer> for Updater {
     fn from(optimizer: ModuleOptimizer) -> Self {
-        Self { optimizer, whole: WholeModel::default() }
+        Self { optimizer, whole: WholeModel::default(), is_fused: false }
     }
 }
 

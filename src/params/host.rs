@@ -1,11 +1,11 @@
 use std::{slice, vec};
 
 use burn::{
-    module::{Module, ModuleMapper, ModuleVisitor, Param},
+    module::{Module, ModuleMapper, ModuleVisitor, Param, ParamId},
     tensor::{DType, Device, Tensor, TensorData},
 };
 
-use super::replica;
+use super::{replica, with_stand_ins};
 
 /// What training does to a float tensor of a module.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,46 +14,83 @@ pub(crate) enum Role {
     Frozen,
     /// A `RunningState`, such as a batch-norm mean.
     Statistic,
+    /// Not one that can be combined as it is, such as a quantized one.
+    Opaque,
 }
 
-/// The role of each float tensor of a model in training mode, in the order of traversal.
-pub(crate) fn roles<M: Module>(model: &M) -> Vec<Role> {
-    struct Tracked(Vec<bool>);
-    impl ModuleVisitor for Tracked {
+#[derive(Clone)]
+pub(crate) struct Listing {
+    pub id: ParamId,
+    pub path: String,
+    pub role: Role,
+}
+
+/// The float tensors of a model in training mode, in the order of traversal.
+pub(crate) fn listings<M: Module>(model: &M) -> Vec<Listing> {
+    #[derive(Default)]
+    struct Lister(Vec<String>, Vec<Listing>);
+    impl ModuleVisitor for Lister {
+        fn enter_module(&mut self, name: &str, _container: &str) {
+            self.0.push(name.into());
+        }
+
+        fn exit_module(&mut self, _name: &str, _container: &str) {
+            self.0.pop();
+        }
+
         fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-            self.0.push(param.val().is_require_grad());
+            let role = match (param.dtype().is_float(), param.is_require_grad()) {
+                (false, _) => Role::Opaque,
+                (true, true) => Role::Trained,
+                (true, false) => Role::Statistic,
+            };
+            self.1.push(Listing { id: param.id, path: self.0.join("."), role });
         }
     }
-    let tracked = |model: &M| {
-        let mut visitor = Tracked(Vec::new());
-        model.visit(&mut visitor);
-        visitor.0
+    let list = |model: &M| {
+        let mut lister = Lister::default();
+        model.visit(&mut lister);
+        lister.1
     };
     // To a visitor a statistic looks like a frozen weight, but it cannot be thawed.
-    let thawed = tracked(&replica(model).set_require_grad(true));
-    let role = |pair| match pair {
-        (true, _) => Role::Trained,
-        (false, true) => Role::Frozen,
-        (false, false) => Role::Statistic,
-    };
-    tracked(model).into_iter().zip(thawed).map(role).collect()
+    let (mut listings, thawed) =
+        with_stand_ins(|| (list(model), list(&replica(model).set_require_grad(true))));
+    for (listing, thawed) in listings.iter_mut().zip(thawed) {
+        if listing.role != thawed.role {
+            listing.role = Role::Frozen;
+        }
+    }
+    listings
+}
+
+/// A tensor as `f64` if it is that, and else as `f32`. On CPU backends only a view is copied.
+pub(crate) fn into_host<const D: usize>(tensor: Tensor<D>) -> TensorData {
+    let precision = if tensor.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+    tensor.without_autodiff().into_data().convert_dtype(precision)
 }
 
 /// Takes the float tensors whose role is `wanted` out of a replica, lets `change` work on them as
-/// `f32` or `f64` host buffers, and puts them back. On CPU backends, only padded
-/// weights and other views are copied.
+/// host buffers, and puts them back.
 pub(crate) fn with_host_tensors<M: Module, E>(
     model: M,
-    roles: &[Role],
-    wanted: impl Fn(Role) -> bool,
+    listings: &[Listing],
+    wanted: &[Role],
     change: impl FnOnce(Vec<TensorData>) -> Result<Vec<TensorData>, E>,
 ) -> Result<M, E> {
-    // Burn parks each batch's statistics, and would later write them over ours. This applies them.
-    drop(model.valid());
-    let mut take = Take { roles: roles.iter(), wanted, buffers: Vec::new(), origins: Vec::new() };
-    let hollow = model.map(&mut take);
-    let buffers = change(take.buffers)?;
-    Ok(hollow.map(&mut Put { buffers: buffers.into_iter(), origins: take.origins.into_iter() }))
+    let has = |role| listings.iter().any(|listing| listing.role == role);
+    if !wanted.iter().any(|&role| has(role)) {
+        return change(Vec::new()).map(|_| model);
+    }
+    if has(Role::Statistic) {
+        // Burn parks each batch's statistics, and would later write them over ours. This applies them.
+        drop(model.valid());
+    }
+    let mut take =
+        Take { listings: listings.iter(), wanted, buffers: Vec::new(), origins: Vec::new() };
+    let hollow = with_stand_ins(|| model.map(&mut take));
+    let mut put =
+        Put { buffers: change(take.buffers)?.into_iter(), origins: take.origins.into_iter() };
+    Ok(with_stand_ins(|| hollow.map(&mut put)))
 }
 
 /// What a buffer needs to become its tensor again.
@@ -63,29 +100,36 @@ struct Origin {
     tracked: bool,
 }
 
-struct Take<'a, F> {
-    roles: slice::Iter<'a, Role>,
-    wanted: F,
+struct Take<'a> {
+    listings: slice::Iter<'a, Listing>,
+    wanted: &'a [Role],
     buffers: Vec<TensorData>,
     /// One entry for every float tensor; `None` for those that stayed.
     origins: Vec<Option<Origin>>,
 }
 
-impl<F: Fn(Role) -> bool> ModuleMapper for Take<'_, F> {
+impl ModuleMapper for Take<'_> {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let role = *self.roles.next().expect("a model keeps its tensors while it trains");
-        let (device, dtype) = (param.device(), param.dtype());
-        if !(self.wanted)(role) || !dtype.is_float() {
+        let tracked = param.is_require_grad();
+        let role = self.listings.next().map(|listing| listing.role);
+        let role = role.filter(|&role| role == Role::Opaque || tracked == (role == Role::Trained));
+        let role =
+            role.expect("a replica must stay in training mode, with the same parameters frozen");
+        if !self.wanted.contains(&role) {
             self.origins.push(None);
             return param;
         }
-        // In f64, a mean of equal statistics rounds back to them, so frozen layers do not drift.
-        let precision =
-            if role == Role::Statistic || dtype == DType::F64 { DType::F64 } else { DType::F32 };
         param.map(|tensor| {
-            let placeholder = Tensor::empty([1; D], &device);
-            self.origins.push(Some(Origin { device, dtype, tracked: tensor.is_require_grad() }));
-            self.buffers.push(tensor.without_autodiff().into_data().convert_dtype(precision));
+            let (device, dtype) = (tensor.device(), tensor.dtype());
+            let placeholder = Tensor::empty([1; D], &device.clone().inner());
+            self.origins.push(Some(Origin { device, dtype, tracked }));
+            // In f64, a mean of equal statistics rounds back to them, so frozen layers do not drift.
+            let buffer = into_host(tensor);
+            self.buffers.push(if role == Role::Statistic {
+                buffer.convert_dtype(DType::F64)
+            } else {
+                buffer
+            });
             placeholder
         })
     }

@@ -12,7 +12,7 @@ mod stand_in;
 pub(crate) use hash::fingerprint;
 pub use hash::weights_hash;
 pub(crate) use heap::{huge_zeros, retain_freed_memory};
-pub(crate) use host::{Role, roles, with_host_tensors};
+pub(crate) use host::{Listing, Role, into_host, listings, with_host_tensors};
 pub(crate) use pitch::Rows;
 pub(crate) use replica::{device, replica, training_device};
 pub(crate) use stand_in::{is_burns_optimizer, set_during, wants_stand_in, with_stand_ins};

@@ -18,7 +18,7 @@ impl Rows {
     /// Rearranges the weights that gain from padding, unless they already lie this way.
     pub fn arrange<M: Module>(self, replica: M) -> M {
         cfg_select! {
-            feature = "flex" => replica.map(&mut on_flex::Arranging { wanted: self, at_weight: false }),
+            feature = "flex" => super::with_stand_ins(|| replica.map(&mut on_flex::Arranging { wanted: self, at_weight: false })),
             _ => replica,
         }
     }

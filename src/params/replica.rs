@@ -29,7 +29,7 @@ pub(crate) fn replica<M: Module>(model: &M) -> M {
     let device = device(model);
     match device.gradient_checkpointing_strategy() {
         None | Some(GradientCheckpointingStrategy::Disabled) => model.valid().train(),
-        Some(_) => model.valid().map(&mut TrainCheckpointed(device)),
+        Some(_) => super::with_stand_ins(|| model.valid().map(&mut TrainCheckpointed(device))),
     }
 }
 

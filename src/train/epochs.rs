@@ -7,44 +7,47 @@ use std::{
 
 use burn::{
     data::dataloader::DataLoader,
-    optim::{ModuleOptimizer, lr_scheduler::module_lr_scheduler::ModuleLrScheduler},
+    optim::lr_scheduler::module_lr_scheduler::ModuleLrScheduler,
     train::{
         EventProcessorTraining, Learner, LearnerEvent, LearnerModel, SupervisedLearningStrategy,
-        SupervisedTrainingEventProcessor, TrainLoader, TrainingComponents, ValidLoader,
+        SupervisedTrainingEventProcessor, TrainLoader, TrainStep, TrainingComponents, ValidLoader,
     },
 };
 use parking_lot::Mutex;
 
 use super::{
-    TrainError,
+    LocalSgd, TrainError, checkpoint,
+    courier::Courier,
     events::Split,
-    resume,
-    worker::{Rhythm, Worker, validate},
+    own_loop::replicas,
+    worker::{Routine, Worker, validate},
 };
 use crate::{
-    comm::Team,
+    comm::{Comm, Team},
     data::{self, BlockLoader, shares, whole_shares},
-    params::{self, replica, training_device},
-    sync::Averaging,
+    norm,
+    optim::Updater,
+    params::training_device,
+    sync::{SyncStatistics, Synced},
 };
 
 /// Holds the optimizer and schedule itself, because Burn's `Learner` gives no access to them.
-pub(super) struct Strategy {
+pub(super) struct Strategy<M: LearnerModel> {
+    pub settings: LocalSgd<M>,
     pub team: Team,
-    pub optimizer: ModuleOptimizer,
+    pub updater: Updater,
     pub schedule: ModuleLrScheduler,
-    pub steps_per_sync: u64,
     /// What `fit` has no way to return.
-    pub outcome: Mutex<Result<Totals, TrainError>>,
+    pub outcome: Mutex<Option<Result<Totals<M>, TrainError>>>,
 }
 
-#[derive(Default)]
-pub(super) struct Totals {
-    pub samples_seen: u64,
+pub(super) struct Totals<M> {
+    pub averaged: Option<M>,
+    pub statistics: Vec<SyncStatistics>,
     pub training_time: Duration,
 }
 
-impl<M: LearnerModel> SupervisedLearningStrategy<M> for Strategy {
+impl<M: LearnerModel> SupervisedLearningStrategy<M> for Strategy<M> {
     fn fit(
         &self,
         mut components: TrainingComponents<M>,
@@ -58,30 +61,31 @@ impl<M: LearnerModel> SupervisedLearningStrategy<M> for Strategy {
                 Ok((model, totals)) => (model, Ok(totals)),
                 Err(error) => (learner.model(), Err(error)),
             };
-        *self.outcome.lock() = outcome;
+        *self.outcome.lock() = Some(outcome);
         (model, components.event_processor)
     }
 }
 
-impl Strategy {
-    fn run<M: LearnerModel>(
+impl<M: LearnerModel> Strategy<M> {
+    fn run(
         &self,
         components: &mut TrainingComponents<M>,
         learner: &Learner<M>,
         train: TrainLoader<M>,
         valid: ValidLoader<M>,
         starting_epoch: usize,
-    ) -> Result<(M, Totals), TrainError> {
-        let team = &self.team;
-        let rhythm = Rhythm {
+    ) -> Result<(M, Totals<M>), TrainError> {
+        let (team, LocalSgd { counter, latest, .. }) = (&self.team, &self.settings);
+        let routine = Routine {
             batches_per_step: components.grad_accumulation.unwrap_or(1),
-            steps_per_sync: self.steps_per_sync,
+            counter: counter.as_ref(),
+            publish: &|statistics| *latest.lock() = statistics,
         };
-        team.agree("its sync period", rhythm.steps_per_sync)?;
-        team.agree("its gradient accumulation", rhythm.batches_per_step as u64)?;
+        team.agree("its gradient accumulation", routine.batches_per_step as u64)?;
         team.agree("its first epoch", starting_epoch as u64)?;
         team.agree("its number of epochs", components.num_epochs as u64)?;
         team.agree("its data, seed, window or batch size", data::fingerprint(&*train))?;
+        team.agree("its validation data", data::fingerprint(&*valid))?;
         let mut workers = self.start_workers(components, learner)?;
 
         let block_loader = BlockLoader::recognise(&*train);
@@ -104,7 +108,7 @@ impl Strategy {
             let sink = (team.rank() == 0).then_some(|event| event_processor.process_train(event));
             let split = Split::start(epoch, train.num_items(), items(&shares), interrupter, sink);
             workers = team.run(workers.into_iter().zip(&shares), |comm, (worker, share)| {
-                worker.train_epoch(comm, &**share, &rhythm, &split)
+                worker.train_epoch(comm, &**share, &routine, &split)
             })?;
             split.end();
             training_time += start.elapsed();
@@ -112,9 +116,8 @@ impl Strategy {
                 loader.set_epoch(loader.epoch() + 1);
             }
 
-            let interrupted = team.any(interrupter.should_stop());
-            let stop = if interrupted || team.rank() != 0 {
-                Ok(interrupted)
+            let stop = if team.any(interrupter.should_stop()) {
+                Ok(true)
             } else {
                 self.review_epoch(components, &workers, &valid, epoch)
             };
@@ -123,78 +126,98 @@ impl Strategy {
                 break;
             }
         }
-        let Worker { model, samples_seen, .. } = workers.swap_remove(0);
-        Ok((model, Totals { samples_seen, training_time }))
+
+        let mut ends = team.run(workers, |comm, Worker { model, synced, .. }| {
+            let refit = |averaged| {
+                norm::refit(comm, averaged, &*train, |model, batch| TrainStep::step(model, batch))
+            };
+            Ok((synced.averaged(comm, &model)?.map(refit).transpose()?, synced.statistics(), model))
+        })?;
+        let statistics = ends.iter().map(|(_, statistics, _)| *statistics).collect();
+        let (averaged, _, model) = ends.swap_remove(0);
+        Ok((model, Totals { averaged, statistics, training_time }))
     }
 
     /// This rank's workers, with the weights of rank 0.
-    fn start_workers<M: LearnerModel>(
+    fn start_workers(
         &self,
         components: &TrainingComponents<M>,
         learner: &Learner<M>,
     ) -> Result<Vec<Worker<M>>, TrainError> {
-        let (mut optimizer, mut schedule) = (self.optimizer.clone(), self.schedule.clone());
+        let (mut updater, mut schedule) = (self.updater.clone(), self.schedule.clone());
         if components.checkpoint.is_some() {
             let (optimizer_record, schedule_record) =
-                resume::records(learner, &components.event_store);
-            (optimizer, schedule) =
-                (optimizer.load_record(optimizer_record), schedule.load_record(schedule_record));
+                checkpoint::records(learner, &components.event_store);
+            (updater, schedule) =
+                (updater.load_record(optimizer_record), schedule.load_record(schedule_record));
         }
-        let model = replica(&learner.model());
-        self.team.agree("its model", params::fingerprint(&model))?;
-        let averaging = Averaging::new(&model);
-
-        let replicas: Vec<_> = self.team.local_workers().map(|_| replica(&model)).collect();
-        Ok(self.team.run(replicas, |comm, model| {
-            Ok(Worker {
-                model: averaging.broadcast(comm, model)?,
-                optimizer: optimizer.clone(),
-                schedule: schedule.clone(),
-                averaging: averaging.clone(),
-                samples_seen: 0,
-            })
+        let config = &self.settings.config;
+        Ok(self.team.run(replicas(&self.team, learner.model())?, |comm, model| {
+            let (model, synced) = Synced::start(comm, config, model, updater.clone(), M::optimize)?;
+            Ok(Worker { model, synced, schedule: schedule.clone() })
         })?)
     }
 
-    /// Validates and checkpoints, and says whether to stop. Only rank 0 does so: Burn's metrics
-    /// cannot be merged across processes, and early stopping must see all the validation data.
-    fn review_epoch<M: LearnerModel>(
+    /// Validates and checkpoints. Rank 0, whose metrics have seen all of that, says whether to stop.
+    fn review_epoch(
         &self,
         components: &mut TrainingComponents<M>,
         workers: &[Worker<M>],
         valid: &ValidLoader<M>,
         epoch: usize,
     ) -> Result<bool, TrainError> {
+        self.validate(components, workers, valid, epoch)?;
+        if self.team.rank() != 0 {
+            return Ok(false);
+        }
         let TrainingComponents { event_processor, interrupter, event_store, .. } = components;
-        let Worker { model, optimizer, schedule, .. } = &workers[0];
-
-        let shares = whole_shares(
-            &**valid,
-            0..workers.len(),
-            workers.len(),
-            &training_device(model).inner(),
-        )?;
-        let sink = Some(|event| event_processor.process_valid(event));
-        let split = Split::start(epoch, valid.num_items(), items(&shares), interrupter, sink);
-        let models = workers.iter().map(|worker| worker.model.valid());
-        self.team.run(models.zip(shares), |comm, (model, share)| {
-            validate(comm, &model, &*share, &split)
-        })?;
-        split.end();
-
         interrupter.fail_on_error(event_processor.process_train(LearnerEvent::EndEpoch(epoch)));
         interrupter.fail_on_error(event_processor.flush());
         if interrupter.should_stop() {
             return Ok(true);
         }
         if let Some(checkpointer) = &mut components.checkpointer {
-            let learner = Learner::new(model.clone(), optimizer.clone(), schedule.clone());
+            let Worker { model, synced, schedule } = &workers[0];
+            checkpoint::check_finite(model, &synced.updater)?;
+            let learner =
+                Learner::new(model.clone(), synced.updater.optimizer.clone(), schedule.clone());
             checkpointer.checkpoint(&learner, epoch, event_store);
         }
         Ok(components
             .early_stopping
             .as_mut()
             .is_some_and(|rule| rule.should_stop(epoch, event_store)))
+    }
+
+    /// Shares the data among all workers if their outputs can be sent, and else among rank 0's.
+    fn validate(
+        &self,
+        components: &mut TrainingComponents<M>,
+        workers: &[Worker<M>],
+        valid: &ValidLoader<M>,
+        epoch: usize,
+    ) -> Result<(), TrainError> {
+        let (team, TrainingComponents { event_processor, interrupter, .. }) =
+            (&self.team, components);
+        let courier = Courier::find().filter(|_| team.ranks() > 1);
+        if courier.is_none() && team.rank() != 0 {
+            return Ok(());
+        }
+        let sharing = if courier.is_some() { team.workers() } else { workers.len() };
+        let shares = whole_shares(
+            &**valid,
+            team.local_workers(),
+            sharing,
+            &training_device(&workers[0].model).inner(),
+        )?;
+        let sink = (team.rank() == 0).then_some(|event| event_processor.process_valid(event));
+        let split = Split::start(epoch, valid.num_items(), valid.num_items(), interrupter, sink);
+        let inputs = workers.iter().map(|worker| worker.model.valid()).zip(shares);
+        team.run_here(inputs, |comm: &Comm, (model, share)| {
+            validate(comm, &model, &*share, courier, &split)
+        })?;
+        split.end();
+        Ok(())
     }
 }
 

@@ -53,7 +53,7 @@ impl<M: Module> Managed<M> {
     /// As [`Updater::averaged`], at the learner's latest step. Gives `None` before its first.
     pub fn averaged(&self) -> Option<M> {
         let optimizer = self.latest.lock().clone()?;
-        Updater { optimizer, whole: self.whole }.averaged(&self.model)
+        Updater { optimizer, whole: self.whole, is_fused: true }.averaged(&self.model)
     }
 
     fn with(self, change: impl FnOnce(M) -> M) -> Self {

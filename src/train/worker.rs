@@ -3,18 +3,25 @@
 use burn::{
     data::dataloader::DataLoader,
     optim::{
-        GradientsAccumulator, GradientsParams, ModuleOptimizer,
+        GradientsAccumulator, GradientsParams,
         lr_scheduler::module_lr_scheduler::{ModuleLearningRate, ModuleLrScheduler},
     },
     train::{InferenceStep, LearnerModel, TrainStep},
 };
 
+use super::courier::{Courier, Parcel};
 use crate::{
     comm::{Comm, Failure},
     data::Batches,
-    params::Rows,
-    sync::{Averaging, Work},
+    params::{Rows, device},
+    sync::{SyncStatistics, Synced},
 };
+
+/// The validation batches that a worker sends to rank 0 at a time.
+const BATCHES_PER_DELIVERY: usize = 8;
+
+/// Gives the samples of a batch.
+pub(super) type Counter<M> = Box<dyn Fn(&<M as TrainStep>::Input) -> usize + Send + Sync>;
 
 /// Hears of each batch that a worker has processed.
 pub(super) trait Observer<Output>: Sync {
@@ -28,20 +35,19 @@ pub(super) trait Observer<Output>: Sync {
     fn interrupted(&self) -> bool;
 }
 
-/// When workers step and sync.
-pub(super) struct Rhythm {
+/// What all workers do alike in an epoch.
+pub(super) struct Routine<'a, M: LearnerModel> {
     pub batches_per_step: usize,
-    pub steps_per_sync: u64,
+    pub counter: Option<&'a Counter<M>>,
+    /// Gets worker 0's statistics.
+    pub publish: &'a (dyn Fn(SyncStatistics) + Sync),
 }
 
 /// One replica, with an optimizer and a schedule that no other worker shares.
 pub(super) struct Worker<M> {
     pub model: M,
-    pub optimizer: ModuleOptimizer,
+    pub synced: Synced<M>,
     pub schedule: ModuleLrScheduler,
-    pub averaging: Averaging,
-    /// Over all workers, up to the last sync.
-    pub samples_seen: u64,
 }
 
 impl<M: LearnerModel> Worker<M> {
@@ -50,38 +56,37 @@ impl<M: LearnerModel> Worker<M> {
         mut self,
         comm: &Comm,
         share: &dyn DataLoader<<M as TrainStep>::Input>,
-        rhythm: &Rhythm,
+        routine: &Routine<M>,
         observer: &impl Observer<<M as TrainStep>::Output>,
     ) -> Result<Self, Failure> {
-        let mut batches = Batches::new(share);
-        loop {
-            self.model = Rows::Padded.arrange(self.model);
-            let mut mine = Work::default();
-            while mine.steps < rhythm.steps_per_sync && !mine.interrupted {
-                let step = batches.by_ref().take(rhythm.batches_per_step);
-                let Some((grads, lr, samples)) = self.gradients(comm, step, observer)? else {
-                    break;
-                };
-                self.model = self.model.optimize(&mut self.optimizer, lr, grads);
-                mine = Work {
-                    samples: mine.samples + samples,
-                    steps: mine.steps + 1,
-                    interrupted: observer.interrupted(),
-                };
+        let publish = |statistics| {
+            if comm.worker() == 0 {
+                (routine.publish)(statistics)
             }
-
-            let all;
-            (self.model, all) = self.averaging.sync(comm, self.model, mine)?;
-            self.samples_seen += all.samples;
-            // A worker with a shorter share must not fall behind on the schedule.
-            for _ in mine.steps..all.steps {
-                self.schedule.step();
+        };
+        let (mut batches, mut arranged_at) = (Batches::new(share), None);
+        self.synced.restart_clock();
+        while !self.synced.stopped {
+            // A sync packs the rows again.
+            let statistics = self.synced.statistics();
+            if arranged_at.replace(statistics.syncs) != Some(statistics.syncs) {
+                self.model = Rows::Padded.arrange(self.model);
+                publish(statistics);
             }
-            if all.steps < rhythm.steps_per_sync || all.interrupted {
-                self.model = Rows::Packed.arrange(self.model);
-                return Ok(self);
+            let step = batches.by_ref().take(routine.batches_per_step);
+            let Some((grads, lr, samples)) = self.gradients(comm, step, routine, observer)? else {
+                break;
+            };
+            self.model = self.synced.step(comm, lr, self.model, grads, samples)?;
+            if observer.interrupted() {
+                self.synced.request_stop();
+                break;
             }
         }
+        self.model = Rows::Packed
+            .arrange(self.synced.finish_epoch(comm, self.model, || self.schedule.step())?);
+        publish(self.synced.statistics());
+        Ok(self)
     }
 
     /// The summed gradients, the rate and the samples of one step, or `None` if it has no batch.
@@ -89,33 +94,61 @@ impl<M: LearnerModel> Worker<M> {
         &mut self,
         comm: &Comm,
         batches: impl Iterator<Item = Result<(<M as TrainStep>::Input, usize), E>>,
+        routine: &Routine<M>,
         observer: &impl Observer<<M as TrainStep>::Output>,
-    ) -> Result<Option<(GradientsParams, ModuleLearningRate, u64)>, Failure> {
+    ) -> Result<Option<(GradientsParams, ModuleLearningRate, usize)>, Failure> {
         let (mut sum, mut lr, mut samples) = (GradientsAccumulator::new(), None, 0);
         for batch in batches {
             comm.check()?;
             let (batch, records) = batch.map_err(Into::into)?;
+            samples += routine.counter.map_or(records, |count| count(&batch));
             let lr = lr.get_or_insert_with(|| self.schedule.step());
             let output = TrainStep::step(&self.model, batch);
             sum.accumulate(&self.model, output.grads);
-            samples += records as u64;
             observer.batch(output.item, records, Some(lr.clone()))?;
         }
         Ok(lr.map(|lr| (sum.grads(), lr, samples)))
     }
 }
 
-/// Runs a model that is in inference mode over a share of the validation data.
-pub(super) fn validate<M: InferenceStep>(
+/// Runs a model that is in inference mode over a share of the validation data. With a `courier`,
+/// all ranks take part, and only rank 0's observer hears of the batches.
+pub(super) fn validate<M: LearnerModel>(
     comm: &Comm,
     model: &M,
-    share: &dyn DataLoader<M::Input>,
-    observer: &impl Observer<M::Output>,
+    share: &dyn DataLoader<<M as InferenceStep>::Input>,
+    courier: Option<&Courier<<M as InferenceStep>::Output>>,
+    observer: &impl Observer<<M as InferenceStep>::Output>,
 ) -> Result<(), Failure> {
-    for batch in Batches::new(share).take_while(|_| !observer.interrupted()) {
-        comm.check()?;
-        let (batch, records) = batch?;
-        observer.batch(model.step(batch), records, None)?;
+    let mut batches = Batches::new(share).take_while(|_| !observer.interrupted()).fuse();
+    loop {
+        let (mut outgoing, mut count) = (Vec::new(), 0);
+        for batch in batches.by_ref().take(BATCHES_PER_DELIVERY) {
+            comm.check()?;
+            let (batch, records) = batch?;
+            let output = InferenceStep::step(model, batch);
+            match courier.filter(|_| comm.team.rank() > 0) {
+                Some(courier) => {
+                    rmp_serde::encode::write(&mut outgoing, &(records, (courier.pack)(output)))?
+                }
+                None => observer.batch(output, records, None)?,
+            }
+            count += 1;
+        }
+        if let Some(courier) = courier {
+            count = comm.all_gather(&[count])?.iter().sum();
+            let mut incoming = &comm.send_to_first(outgoing)?[..];
+            while !incoming.is_empty() {
+                let (records, parcel): (usize, Parcel) = rmp_serde::from_read(&mut incoming)?;
+                observer.batch(
+                    (courier.unpack)(parcel, &device(model)).ok_or("an output came incomplete")?,
+                    records,
+                    None,
+                )?;
+            }
+        }
+        if count == 0 {
+            return Ok(());
+        }
     }
-    Ok(())
 }

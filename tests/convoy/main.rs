@@ -2,8 +2,11 @@
 
 mod batch_norm;
 mod data;
+mod faults;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod optim;
 mod support;
+mod sync;
 mod training;
+mod transports;

@@ -1,35 +1,12 @@
-//! Each test starts this binary again under a real `mpirun`, and takes its other branch there.
+//! What only MPI has. Each test takes its other branch under `mpirun`.
 
-use std::{env, fs, process::Command, thread};
+use std::{fs, thread};
 
 use burn::train::metric::LossMetric;
-use burn_convoy::{Process, norm::BatchNormPassConfig, optim::Rule, weights_hash};
+use burn_convoy::{norm::BatchNormPassConfig, optim::Rule, weights_hash};
 use tempfile::tempdir;
 
-use crate::{support::*, training::*};
-
-const ARGUMENT: &str = "CONVOY_TEST_ARGUMENT";
-
-/// This rank and the argument that it was started with, or `None` outside `mpirun`.
-fn as_rank() -> Option<(usize, String)> {
-    env::var(ARGUMENT).ok().map(|argument| (Process::current().unwrap().rank, argument))
-}
-
-/// Runs the calling test on `ranks` ranks. Gives all that they printed, as an error if they failed.
-fn mpirun(ranks: usize, binding: &str, argument: &str) -> Result<String, String> {
-    let output = Command::new("mpirun")
-        .args(["--allow-run-as-root", "--oversubscribe", "--timeout", "120", "--bind-to", binding])
-        .args(["--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"])
-        .args(["-n", &ranks.to_string()])
-        .arg(env::current_exe().unwrap())
-        .args(["--exact", "--nocapture", thread::current().name().unwrap()])
-        .env(ARGUMENT, argument)
-        .output()
-        .expect("Open MPI's mpirun is installed");
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(!printed.contains("time limit"), "the job hung: {printed}");
-    if output.status.success() { Ok(printed) } else { Err(printed) }
-}
+use crate::{support::*, training::*, transports::*};
 
 #[test]
 fn ranks_threads_and_both_end_on_the_same_bits() {
@@ -40,7 +17,7 @@ fn ranks_threads_and_both_end_on_the_same_bits() {
                 train(local_sgd(workers, 3), model, Rule::adamw(), loader(101, 4), 2).unwrap();
             assert_eq!(trained.samples_seen, 202);
             let pass = BatchNormPassConfig::new().with_workers(workers);
-            let model = pass.run(&trained.model, loader(101, 4), Net::forward).unwrap();
+            let model = pass.run(&trained.model, loader(101, 4), Net::forward).unwrap().model;
             assert_statistics(model.norm.as_ref().unwrap(), &input_statistics(0..101));
             weights_hash(&model)
         };
@@ -52,23 +29,7 @@ fn ranks_threads_and_both_end_on_the_same_bits() {
         return assert_eq!(job(rank, workers.parse().unwrap()), expected);
     }
     for (ranks, workers) in [(1, 2), (2, 1), (3, 1), (2, 2)] {
-        mpirun(ranks, "none", &format!("{workers} {}", job(0, ranks * workers))).unwrap();
-    }
-}
-
-#[test]
-fn averaging_every_step_is_large_batch_sgd() {
-    if as_rank().is_none() {
-        return drop(mpirun(2, "none", "").unwrap());
-    }
-    for device in devices() {
-        for records in [2, 50] {
-            let trained =
-                train(local_sgd(3, 1), Net::new(0, &device), Rule::sgd(), loader(records, 2), 2)
-                    .unwrap();
-            let expected = large_batch_sgd(Net::new(0, &device), &*loader(records, 2 * 6), 2);
-            assert_close(&weights(&trained.model), &weights(&expected), 1e-5);
-        }
+        mpirun(ranks, &[], &format!("{workers} {}", job(0, ranks * workers))).unwrap();
     }
 }
 
@@ -76,7 +37,7 @@ fn averaging_every_step_is_large_batch_sgd() {
 fn rank_0_alone_writes_files_and_decides_to_stop() {
     let Some((rank, folder)) = as_rank() else {
         let folder = tempdir().unwrap();
-        mpirun(2, "none", folder.path().to_str().unwrap()).unwrap();
+        mpirun(2, &[], folder.path().to_str().unwrap()).unwrap();
         assert!(folder.path().join("0/valid/epoch-3/Loss.log").exists());
         return assert!(
             fs::read_dir(folder.path().join("1")).map_or(true, |mut files| files.next().is_none())
@@ -91,25 +52,22 @@ fn rank_0_alone_writes_files_and_decides_to_stop() {
 }
 
 #[test]
-fn a_failing_worker_ends_every_rank_with_its_error() {
-    let Some((rank, _)) = as_rank() else {
-        return assert_refused(
-            mpirun(3, "none", ""),
-            &["error on rank 2: worker 2 panicked: cursed batch"],
-        );
-    };
-    let loader = watched_loader(400, 4, move |_| assert!(rank != 2, "cursed batch"));
-    // Not unwrapped: the job must end even for a program that ignores errors.
-    let _ = train(local_sgd(1, 2), Net::new(0, &devices()[0]), Rule::sgd(), loader, 1000);
+fn a_rank_that_is_killed_ends_the_others() {
+    let Some((rank, _)) = as_rank() else { return assert_refused(mpirun(3, &[], ""), &["rank 1"]) };
+    let loader = watched_loader(400, 4, move |_| {
+        if rank == 1 {
+            std::process::abort()
+        }
+    });
+    train(local_sgd(1, 2), Net::new(0, &devices()[0]), Rule::sgd(), loader, 1000).unwrap();
 }
 
 #[test]
 fn a_rank_that_leaves_early_ends_the_others() {
     match as_rank() {
-        None => assert_refused(
-            mpirun(2, "none", ""),
-            &["rank 1 exited while others were still working"],
-        ),
+        None => {
+            assert_refused(mpirun(2, &[], ""), &["rank 1 exited while others were still working"])
+        }
         Some((0, _)) => {
             drop(train(local_sgd(1, 2), Net::new(0, &devices()[0]), Rule::sgd(), loader(40, 4), 1))
         }
@@ -119,7 +77,7 @@ fn a_rank_that_leaves_early_ends_the_others() {
 
 #[test]
 fn ranks_with_different_jobs_are_refused() {
-    let Some((rank, _)) = as_rank() else { return drop(mpirun(2, "none", "").unwrap()) };
+    let Some((rank, _)) = as_rank() else { return drop(mpirun(2, &[], "").unwrap()) };
     let device = &devices()[0];
     let net = || Net::new(0, device);
     let refused = |config, model, loader, epochs, what| {
@@ -129,7 +87,7 @@ fn ranks_with_different_jobs_are_refused() {
         );
     };
     refused(local_sgd(1 + rank, 2), net(), loader(40, 4), 1, "workers");
-    refused(local_sgd(1, 2 + rank), net(), loader(40, 4), 1, "sync period");
+    refused(local_sgd(1, 2 + rank), net(), loader(40, 4), 1, "period");
     refused(local_sgd(1, 2), net(), loader(40, 4 + rank), 1, "batch size");
     refused(local_sgd(1, 2), net(), loader(40, 4), 1 + rank, "epochs");
     refused(
@@ -145,9 +103,9 @@ fn ranks_with_different_jobs_are_refused() {
 fn ranks_divide_the_cores_and_say_when_binding_starves_them() {
     let cores = thread::available_parallelism().unwrap().get();
     let Some((_, workers)) = as_rank() else {
-        assert!(!mpirun(2, "none", "1").unwrap().contains("--bind-to none"));
+        assert!(!mpirun(2, &[], "1").unwrap().contains("--bind-to none"));
         for ranks in [1, 2] {
-            let bound = mpirun(ranks, "hwthread:overload-allowed", "2").unwrap();
+            let bound = mpirun(ranks, &["--bind-to", "hwthread:overload-allowed"], "2").unwrap();
             assert!(cores == 1 || bound.contains("--bind-to none"), "{bound}");
         }
         return;

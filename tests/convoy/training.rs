@@ -22,7 +22,7 @@ use burn::{
 use burn_convoy::{
     data::{BlockRandomizerConfig, DataError},
     optim::{Rule, Updater, UpdaterConfig},
-    train::{LocalSgdConfig, TrainError, Trained},
+    train::{LocalSgdConfig, Period, TrainError, Trained},
     weights_hash,
 };
 use tempfile::tempdir;
@@ -36,7 +36,7 @@ pub fn updater(rule: Rule) -> Updater {
 }
 
 pub fn local_sgd(workers: usize, sync_every: usize) -> LocalSgdConfig {
-    LocalSgdConfig::new().with_workers(workers).with_sync_every(sync_every)
+    LocalSgdConfig::new().with_workers(workers).with_period(Period::Steps(sync_every))
 }
 
 pub fn train(
@@ -347,5 +347,5 @@ fn settings_out_of_range_are_refused() {
     let launch = |config| train(config, Net::new(0, &devices()[0]), Rule::sgd(), loader(8, 4), 1);
     assert_refused(launch(local_sgd(0, 1)), &["not 0"]);
     assert_refused(launch(local_sgd(100_000, 1)), &["1024"]);
-    assert_refused(launch(local_sgd(1, 0)), &["sync_every"]);
+    assert_refused(launch(local_sgd(1, 0)), &["period"]);
 }

@@ -99,6 +99,17 @@ impl Rule {
         SgdRule::new().with_momentum(Some(momentum)).into()
     }
 
+    /// Whether the first value of state is a momentum. Nothing is known of a custom rule's.
+    pub(super) fn has_momentum(&self) -> bool {
+        match self {
+            Self::Sgd(rule) => rule.momentum.is_some(),
+            Self::DecayedAdaGrad(rule) => rule.momentum > 0.0,
+            Self::RmsProp(rule) => rule.momentum > 0.0,
+            Self::Adam(_) | Self::AdamW(_) | Self::Adamax(_) => true,
+            Self::AdaGrad(_) | Self::AdaDelta(_) | Self::Custom(_) => false,
+        }
+    }
+
     /// A rule of your own. `formula` gets the step, counted from 1, and its learning rate.
     pub fn custom<F: Formula<N>, const N: usize>(
         name: &'static str,

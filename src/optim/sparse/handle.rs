@@ -43,7 +43,7 @@ thread_local! {
 }
 
 /// The table whose stand-in is being visited or mapped, if it is one.
-pub(in crate::optim) fn offered() -> Option<TableHandle> {
+pub(crate) fn offered() -> Option<TableHandle> {
     if let Offer::Open(handle) = OFFER.take() { Some(handle) } else { None }
 }
 
@@ -79,18 +79,32 @@ impl TableHandle {
         kept: Option<Version>,
     ) -> Version {
         let slots = config.rule.at(1, rate).slots();
-        let table = self.with_state(config, slots, kept);
-        let next = if let Request::Train { scale } = request {
-            let gradients = self.queue.take(&ticket).expect("a ticket marks a lookup");
-            self.queue.note_step();
-            let patch = table.step(config, rate, scale, gradients);
-            Version::new(table, Some(patch))
-        } else {
-            let buffers: Vec<_> =
-                table.tally.weights().map(|(buffer, share)| (1 + slots + buffer, share)).collect();
-            let average = table
-                .read(&table.all_rows(), if buffers.is_empty() { &[(0, 1.0)] } else { &buffers });
-            Version::new(Table::new(average.convert_dtype(table.dtype), 0), None)
+        let mut table = self.with_state(config, slots, kept);
+        let next = match request {
+            Request::Train { scale } => {
+                let gradients = self.queue.take(&ticket).expect("a ticket marks a lookup");
+                self.queue.note_step();
+                let patch = table.step(config, rate, scale, gradients);
+                Version::new(table, Some(patch))
+            }
+            Request::ResetMomentum if config.rule.has_momentum() => {
+                let rows = table.all_rows();
+                table.write(&rows, 1, &self.zeros(rows.len()));
+                Version::new(table, None)
+            }
+            Request::ResetMomentum | Request::Track => Version::new(table, None),
+            Request::ReadAverage => {
+                let buffers: Vec<_> = table
+                    .tally
+                    .weights()
+                    .map(|(buffer, share)| (1 + slots + buffer, share))
+                    .collect();
+                let average = table.read(
+                    &table.all_rows(),
+                    if buffers.is_empty() { &[(0, 1.0)] } else { &buffers },
+                );
+                Version::new(Table::new(average.convert_dtype(table.dtype), 0), None)
+            }
         };
         OFFER.set(Offer::Served(next.alias()));
         next
@@ -111,7 +125,7 @@ impl TableHandle {
             kept.rebuild_history(config);
             let weights = shown.weights();
             if kept.weights().as_bytes() != weights.as_bytes() {
-                kept.write(&kept.all_rows(), &weights.convert_dtype(precision(kept.dtype)));
+                kept.write(&kept.all_rows(), 0, &weights.convert_dtype(precision(kept.dtype)));
             }
         }
         kept
@@ -125,6 +139,22 @@ impl TableHandle {
             with_lane!(sums.dtype(), E => sum_of_squares::<E>(lanes(&sums))),
             self.queue.push(gradients),
         )
+    }
+
+    /// Redeems a ticket, for the distinct rows of its gradient in rising order and the sum for each.
+    pub fn take_gradient(&self, ticket: &TensorData) -> (Vec<usize>, TensorData) {
+        self.summed(&self.queue.take(ticket).expect("a ticket marks a lookup"))
+    }
+
+    /// Gives the ticket.
+    pub fn put_gradient(&self, rows: Vec<usize>, values: TensorData) -> TensorData {
+        self.queue.push(RowGradients { ids: rows, values, caught_up: None })
+    }
+
+    /// So many rows of zeros, in `f32` or `f64`.
+    pub fn zeros(&self, rows: usize) -> TensorData {
+        let Table { width, dtype, .. } = self.version.snapshot();
+        with_lane!(dtype, E => TensorData::zeros::<E, _>([rows, width]))
     }
 
     /// The distinct rows of some gradients in rising order, and the sum for each.
@@ -146,7 +176,12 @@ impl TableHandle {
         };
         let moved =
             if tally.steps == since { Some(Vec::new()) } else { history.plan.reach.map(moved) };
-        Drift { steps: tally.steps, rows: moved, decays: history.plan.decays }
+        Drift {
+            steps: tally.steps,
+            rows: moved,
+            decays: history.plan.decays,
+            coasts: history.plan.reach.is_some_and(|reach| reach > 0),
+        }
     }
 
     pub fn all_rows(&self) -> Vec<usize> {
@@ -159,7 +194,7 @@ impl TableHandle {
     }
 
     pub fn write(&self, rows: &[usize], weights: &TensorData) {
-        self.version.with(|table| table.write(rows, weights));
+        self.version.with(|table| table.write(rows, 0, weights));
     }
 }
 
@@ -170,4 +205,6 @@ pub(crate) struct Drift {
     pub rows: Option<Vec<usize>>,
     /// The other rows moved too, but alike on replicas that took the same steps.
     pub decays: bool,
+    /// The other rows may still creep, by less than their rounding.
+    pub coasts: bool,
 }

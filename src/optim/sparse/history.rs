@@ -66,7 +66,7 @@ impl Entry {
         let mut step = Step::new(config, number, rate, Shares::new(config.average, shares));
         step.trains = config.idle_rows == IdleRows::Exact;
         let plan = Plan::new(config, step.kernel.idle(), precision);
-        let size = 1 + step.kernel.slots() + step.shares.len();
+        let size = 1 + step.slots();
         let jumps = (plan.replayed < usize::MAX).then(|| Jump::of(&step, size, plan.replayed > 0));
         Self { note, step, plan, jumps: jumps.into_iter().collect() }
     }
@@ -84,7 +84,7 @@ pub(super) struct History {
 impl History {
     pub fn push(&mut self, entry: Entry) {
         self.plan = entry.plan;
-        let size = 1 + entry.step.kernel.slots() + entry.step.shares.len();
+        let size = 1 + entry.step.slots();
         if self.entries.is_empty() && entry.jumps.first() == Some(&Jump::identity(size)) {
             self.first += 1;
             return;

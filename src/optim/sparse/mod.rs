@@ -19,6 +19,5 @@ mod table;
 mod version;
 
 pub use embedding::SparseEmbedding;
-pub(super) use handle::offered;
-pub(crate) use handle::{TableHandle, tables};
+pub(crate) use handle::{TableHandle, offered, tables};
 pub(super) use version::Version;

@@ -148,12 +148,12 @@ impl Table {
         self.read(&self.all_rows(), &[(0, 1.0)]).convert_dtype(self.dtype)
     }
 
-    /// Replaces the weights of distinct rows. Their state is caught up, and kept.
-    pub fn write(&mut self, rows: &[usize], weights: &TensorData) {
+    /// Replaces one buffer of distinct rows. The others are caught up, and kept.
+    pub fn write(&mut self, rows: &[usize], buffer: usize, values: &TensorData) {
         let width = self.width;
         with_lane!(self.dtype, E => {
-            for (rows, weights) in rows.chunks(ROWS_PER_BLOCK).zip(lanes::<E>(weights).chunks(ROWS_PER_BLOCK * width)) {
-                let replace = |distinct: &Distinct, first, group: &mut [&mut [E]]| distinct.sum(first, weights, width, group[0]);
+            for (rows, values) in rows.chunks(ROWS_PER_BLOCK).zip(lanes::<E>(values).chunks(ROWS_PER_BLOCK * width)) {
+                let replace = |distinct: &Distinct, first, group: &mut [&mut [E]]| distinct.sum(first, values, width, group[buffer]);
                 self.store(&Block::catch_up(self, rows, replace), false);
             }
         });

@@ -1,0 +1,97 @@
+//! The batch-norm pass, over the first images of Fashion-MNIST in batches of 64.
+
+use std::{error::Error, hint::black_box, path::Path, sync::Arc};
+
+use burn::{
+    data::{
+        dataloader::{DataLoader, DataLoaderBuilder},
+        dataset::InMemDataset,
+    },
+    nn::{
+        BatchNorm, BatchNormConfig, PaddingConfig2d,
+        conv::{Conv2d, Conv2dConfig},
+    },
+    prelude::*,
+    tensor::activation::relu,
+};
+use burn_convoy::{
+    data::{ChunkSource, FileSource},
+    norm::{BatchNormPassConfig, Passes},
+};
+
+use crate::{
+    Outcome,
+    model::{Architecture, Batch, CLASSES, Classifier, SIDE},
+    timed,
+    train::Images,
+};
+
+const LAYERS: usize = 20;
+const CHANNELS: usize = 16;
+
+fn loader(images: usize, data: &Path) -> Result<Arc<dyn DataLoader<Batch>>, Box<dyn Error>> {
+    let records = FileSource::mnist(data, "train", &[SIDE, SIDE], CLASSES)?.read(0..images)?;
+    Ok(DataLoaderBuilder::new(Images)
+        .batch_size(64)
+        .build(InMemDataset::new(records.iter().flatten().cloned().collect())))
+}
+
+fn median_of_three(work: impl Fn() -> Result<(), Box<dyn Error>>) -> Outcome {
+    let mut outcome = Ok(());
+    let figure = timed(3, (), |()| (), |(), ()| drop(work().map_err(|error| outcome = Err(error))));
+    outcome.map(|()| figure)
+}
+
+/// The `cnn` on 12,800 images. Stock Burn runs its forward pass in training mode, on all cores.
+pub fn single_pass_milliseconds(contestant: &str, data: &Path) -> Outcome {
+    let device = Device::flex().autodiff();
+    let (model, loader) = (Architecture::Cnn.init(&device).valid().train(), loader(12_800, data)?);
+    let forward = |model: &Classifier, batch: Batch| drop(black_box(model.forward(batch.features)));
+    if contestant == "burn" {
+        let batches = loader.to_device(&device).iter().collect::<Result<Vec<_>, _>>()?;
+        return median_of_three(|| {
+            batches.iter().for_each(|batch| forward(&model, batch.clone()));
+            Ok(())
+        });
+    }
+    let pass = BatchNormPassConfig::new()
+        .with_workers(2)
+        .with_passes(Passes::Single)
+        .with_max_samples(usize::MAX);
+    median_of_three(|| Ok(pass.run(&model, loader.clone(), forward).map(drop)?))
+}
+
+fn residual(layers: &[(Conv2d, BatchNorm)], batch: Batch) -> Tensor<4> {
+    let mut maps =
+        batch.features.reshape([-1, 1, SIDE as i32, SIDE as i32]).repeat_dim(1, CHANNELS);
+    for [first, second] in layers.as_chunks().0 {
+        let inner = relu(first.1.forward(first.0.forward(maps.clone())));
+        maps = relu(maps + second.1.forward(second.0.forward(inner)));
+    }
+    maps
+}
+
+/// A residual net on 1,024 images, on one worker with all cores, against 20 inference passes.
+pub fn layers_milliseconds(contestant: &str, data: &Path) -> Outcome {
+    let device = Device::flex();
+    let conv = Conv2dConfig::new([CHANNELS; 2], [3, 3]).with_padding(PaddingConfig2d::Same);
+    let model = (0..LAYERS)
+        .map(|_| (conv.init(&device), BatchNormConfig::new(CHANNELS).init(&device)))
+        .collect::<Vec<_>>()
+        .valid();
+    let loader = loader(1024, data)?;
+    // It has the allocator settings of the pass, so that only the work differs.
+    burn_convoy::optim::UpdaterConfig::new(burn_convoy::optim::Rule::sgd()).init()?;
+    let start = std::time::Instant::now();
+    if contestant == "inference" {
+        let batches = loader.iter().collect::<Result<Vec<_>, _>>()?;
+        (0..LAYERS)
+            .flat_map(|_| &batches)
+            .for_each(|batch| drop(black_box(residual(&model, batch.clone()))));
+    } else {
+        BatchNormPassConfig::new()
+            .with_progress(false)
+            .run(&model, loader, |model, batch| residual(model, batch))?;
+    }
+    Ok(start.elapsed().as_secs_f64() * 1e3)
+}

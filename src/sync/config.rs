@@ -1,0 +1,196 @@
+use std::time::Duration;
+
+use burn::{config::Config, optim::momentum::MomentumConfig};
+
+use crate::{
+    comm::DEFAULT_DEADLINE,
+    optim::{Limit, Rule, SgdRule, Updater, UpdaterConfig, UpdaterError},
+};
+
+/// Configuration of local SGD: workers train replicas on their own shares of the data, and bring
+/// them together every few steps.
+///
+/// The workers are threads of this process and, under `mpirun`, of all other ranks too.
+#[derive(Config, Debug)]
+pub struct LocalSgdConfig {
+    /// The worker threads in each process, which divide its cores between them.
+    ///
+    /// The number changes the result, so it is never taken from the machine.
+    #[config(default = 1)]
+    pub workers: usize,
+    /// How replicas are brought together; by their mean, by default.
+    #[config(default = "SyncMethod::Average")]
+    pub method: SyncMethod,
+    /// The work between two syncs; 16 steps by default. Each epoch also ends with one.
+    #[config(default = "Period::Steps(16)")]
+    pub period: Period,
+    /// The first steps of the run, which are taken as with [`SyncMethod::AllReduce`].
+    #[config(default = 0)]
+    pub warm_up_steps: usize,
+    /// Zeroes the momentum of each worker's [`Updater`] at each sync. Second moments stay.
+    #[config(default = false)]
+    pub reset_momentum: bool,
+    /// How long workers wait for a late one before the run is ended; 30 minutes by default.
+    #[config(default = "DEFAULT_DEADLINE")]
+    pub deadline: Duration,
+    /// Logs statistics at the first five syncs of an epoch, and at every so many. They are always
+    /// logged at its end.
+    pub log_every: Option<usize>,
+}
+
+/// The work that each worker does between two syncs.
+#[derive(Config, Debug, Copy, PartialEq, Eq)]
+pub enum Period {
+    /// Optimizer steps.
+    Steps(usize),
+    /// At least this many samples. Workers with other batch sizes take other numbers of steps.
+    Samples(usize),
+}
+
+/// How replicas are brought together. Each weighs a worker by the samples that it has seen.
+#[derive(Config, Debug)]
+#[non_exhaustive]
+pub enum SyncMethod {
+    /// Every replica becomes the mean.
+    Average,
+    /// The mean change goes through momentum (Chen and Huo, 2016).
+    BlockMomentum(BlockMomentumConfig),
+    /// The mean change goes through Nesterov momentum, at a lower rate (Douillard et al., 2023).
+    DiLoCo {
+        /// The outer learning rate.
+        rate: f64,
+        /// The outer momentum.
+        momentum: f64,
+    },
+    /// Replicas and a centre pull on each other (Zhang, Choromanska and LeCun, 2015). At the end of
+    /// an epoch all become the centre.
+    Elastic {
+        /// How far the centre moves towards the mean. Each of `N` replicas moves `pull / N` of its way.
+        pull: f64,
+    },
+    /// Gradients are averaged at every step, which is one worker's training on all batches together.
+    AllReduce,
+    /// Any rule as the outer optimizer. Its gradient is the last common model minus the mean.
+    Outer {
+        /// A built-in rule, or one made by [`Rule::custom`].
+        rule: Rule,
+        /// The outer learning rate.
+        rate: f64,
+    },
+}
+
+/// The settings of [`SyncMethod::BlockMomentum`].
+#[derive(Config, Debug)]
+pub struct BlockMomentumConfig {
+    /// By default `1 − 1/N` for `N` workers, but at most 0.6, above which AdamW suffers.
+    pub momentum: Option<f64>,
+    /// The factor on the mean change. CNTK's block learning rate is this over `(1 − momentum)·N`.
+    #[config(default = 1.0)]
+    pub rate: f64,
+    /// Where workers start the next round; true Nesterov by default.
+    #[config(default = "MomentumForm::Nesterov")]
+    pub form: MomentumForm,
+}
+
+/// The forms of block momentum.
+#[derive(Config, Debug, Copy, PartialEq, Eq)]
+pub enum MomentumForm {
+    /// Workers start from the common model.
+    Classical,
+    /// They start one step of momentum ahead of it.
+    Nesterov,
+    /// CNTK's Nesterov option, which never takes that step back. It is the classical form at
+    /// `1 + momentum` times the rate.
+    Cntk,
+}
+
+const MAX_DEFAULT_MOMENTUM: f64 = 0.6;
+
+impl BlockMomentumConfig {
+    /// Sets the momentum as CNTK does, by the samples after which it has fallen to `1/e`, given
+    /// the samples of all workers in one period.
+    #[must_use]
+    pub fn with_time_constant(self, samples: f64, block_samples: usize) -> Self {
+        self.with_momentum(Some((-(block_samples as f64) / samples).exp()))
+    }
+}
+
+/// What a method does with the mean.
+#[derive(Clone, Debug)]
+pub(super) enum Mechanism {
+    Mean,
+    Outer { config: UpdaterConfig, rate: f64 },
+    Elastic { pull: f64 },
+}
+
+impl SyncMethod {
+    /// [`Self::BlockMomentum`] with its defaults.
+    pub fn block_momentum() -> Self {
+        Self::BlockMomentum(BlockMomentumConfig::new())
+    }
+
+    /// [`Self::DiLoCo`] with the paper's rate of 0.7, and a momentum that also suits short periods.
+    pub fn diloco() -> Self {
+        Self::DiLoCo { rate: 0.7, momentum: 0.7 }
+    }
+
+    /// [`Self::Elastic`] with the paper's pull of 0.9.
+    pub fn elastic() -> Self {
+        Self::Elastic { pull: 0.9 }
+    }
+
+    pub(super) fn mechanism(&self, workers: usize) -> Result<Mechanism, UpdaterError> {
+        let sgd = |momentum, nesterov| {
+            Rule::from(SgdRule::new().with_momentum(Some(MomentumConfig {
+                momentum,
+                dampening: 0.0,
+                nesterov,
+            })))
+        };
+        let (rule, rate) = match *self {
+            Self::Average | Self::AllReduce => return Ok(Mechanism::Mean),
+            Self::Elastic { pull } => {
+                return Limit::Positive
+                    .check("pull", pull)
+                    .and(Limit::Share.check("pull", pull))
+                    .map(|()| Mechanism::Elastic { pull });
+            }
+            Self::BlockMomentum(BlockMomentumConfig { momentum, rate, form }) => {
+                let momentum =
+                    momentum.unwrap_or((1.0 - 1.0 / workers as f64).min(MAX_DEFAULT_MOMENTUM));
+                if rate >= 2.0 {
+                    tracing::warn!("block momentum overshoots at a rate of {rate}");
+                }
+                (
+                    sgd(momentum, form == MomentumForm::Nesterov),
+                    if form == MomentumForm::Cntk { rate * (1.0 + momentum) } else { rate },
+                )
+            }
+            Self::DiLoCo { rate, momentum } => (sgd(momentum, true), rate),
+            Self::Outer { ref rule, rate } => (rule.clone(), rate),
+        };
+        Limit::Positive.check("the outer rate", rate)?;
+        let config = UpdaterConfig::new(rule);
+        config.build().map(|_| Mechanism::Outer { config, rate })
+    }
+}
+
+impl LocalSgdConfig {
+    pub(crate) fn check(&self, updater: &Updater) -> Result<(), UpdaterError> {
+        let (Period::Steps(period) | Period::Samples(period)) = self.period;
+        Limit::Positive.check("period", period as f64)?;
+        Limit::Positive.check("deadline", self.deadline.as_secs_f64())?;
+        Limit::Positive.check("log_every", self.log_every.unwrap_or(1) as f64)?;
+        if self.reset_momentum && !updater.is_fused {
+            return Err(UpdaterError::NeedsUpdater("reset_momentum"));
+        }
+        self.method.mechanism(1).map(drop)
+    }
+
+    /// A hash of all that ranks must have in common.
+    pub(crate) fn fingerprint(&self, updater: &Updater) -> u64 {
+        let settings =
+            (&self.method, self.period, self.warm_up_steps, self.reset_momentum, updater.whole);
+        xxhash_rust::xxh3::xxh3_64(format!("{settings:?}").as_bytes())
+    }
+}

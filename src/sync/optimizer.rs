@@ -1,0 +1,108 @@
+use std::sync::Arc;
+
+use burn::{
+    data::dataloader::DataLoader,
+    module::Module,
+    optim::{GradientsParams, lr_scheduler::module_lr_scheduler::ModuleLearningRate},
+    tensor::Device,
+};
+
+use super::{SyncStatistics, Synced};
+use crate::{
+    comm::{Comm, WorkerError},
+    data::{self, DataError},
+    optim::Updater,
+};
+
+/// One worker's optimizer in a loop of your own, which keeps its replica in sync with the others.
+/// See [`LocalSgdConfig::run`](super::LocalSgdConfig::run).
+///
+/// Every worker must call [`finish_epoch`](Self::finish_epoch) equally often, however many steps it
+/// takes in between. Between steps, change a replica on all workers alike or not at all.
+pub struct SyncedOptimizer<'a, M> {
+    pub(crate) comm: &'a Comm<'a>,
+    pub(crate) synced: Synced<M>,
+    pub(crate) device: Device,
+}
+
+impl<M: Module> SyncedOptimizer<'_, M> {
+    /// This worker's index over all ranks.
+    pub fn worker(&self) -> usize {
+        self.comm.worker()
+    }
+
+    /// The number of workers on all ranks.
+    pub fn workers(&self) -> usize {
+        self.comm.team.workers()
+    }
+
+    /// This worker's share of a loader that all workers have, on the replica's device.
+    ///
+    /// # Errors
+    /// If it is a `BlockLoader` that cannot be shared among so many.
+    pub fn share<B: 'static>(
+        &self,
+        loader: &dyn DataLoader<B>,
+    ) -> Result<Arc<dyn DataLoader<B>>, DataError> {
+        Ok(data::shares(loader, self.worker()..self.worker() + 1, self.workers(), &self.device)?
+            .swap_remove(0))
+    }
+
+    /// Updates the replica, and syncs if that is due. `samples` is what the loss is a mean over,
+    /// such as records or tokens.
+    ///
+    /// # Errors
+    /// If a value is not finite, or another worker has failed, left or stalled. Return the error.
+    pub fn step(
+        &mut self,
+        lr: impl Into<ModuleLearningRate>,
+        model: M,
+        grads: GradientsParams,
+        samples: usize,
+    ) -> Result<M, WorkerError> {
+        self.synced.step(self.comm, lr.into(), model, grads, samples)
+    }
+
+    /// Attends the others' syncs until all have finished the epoch. All get the same weights.
+    ///
+    /// `next_lr` is called for each step that this worker has taken fewer than the busiest. That
+    /// keeps a schedule in line, and gives all-reduce the rate of those steps.
+    ///
+    /// # Errors
+    /// As [`step`](Self::step).
+    pub fn finish_epoch<R: Into<ModuleLearningRate>>(
+        &mut self,
+        model: M,
+        mut next_lr: impl FnMut() -> R,
+    ) -> Result<M, WorkerError> {
+        self.synced.finish_epoch(self.comm, model, || next_lr().into())
+    }
+
+    /// The sum of a figure over all workers, for a validation or a decision that all share. Every
+    /// worker must call it, between epochs.
+    ///
+    /// # Errors
+    /// If another worker has failed, left or stalled.
+    pub fn sum(&self, value: f64) -> Result<f64, WorkerError> {
+        Ok(self.comm.all_gather(&[value.to_bits()])?.iter().copied().map(f64::from_bits).sum())
+    }
+
+    /// The mean of the workers' [weight averages](Updater::averaged). Every worker must call it,
+    /// between epochs.
+    ///
+    /// # Errors
+    /// As [`step`](Self::step).
+    pub fn averaged(&self, model: &M) -> Result<Option<M>, WorkerError> {
+        self.synced.averaged(self.comm, model)
+    }
+
+    /// The optimizer inside.
+    pub fn inner(&self) -> &Updater {
+        &self.synced.updater
+    }
+
+    /// The statistics from the start to the last sync.
+    pub fn statistics(&self) -> SyncStatistics {
+        self.synced.statistics()
+    }
+}

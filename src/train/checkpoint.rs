@@ -1,0 +1,86 @@
+//! What the strategy needs around Burn's checkpoints.
+
+use std::sync::mpsc::{Sender, channel};
+
+use burn::{
+    module::Module,
+    optim::{OptimizerRecord, lr_scheduler::LrSchedulerRecord},
+    tensor::TensorData,
+    train::{
+        Learner, LearnerModel, LearningCheckpointer,
+        checkpoint::{
+            AsyncCheckpointer, Checkpoint, Checkpointer, CheckpointerError, KeepLastNCheckpoints,
+        },
+        metric::store::EventStoreClient,
+    },
+};
+
+use crate::{
+    comm::{Failure, WorkerError},
+    optim::Updater,
+    params::listings,
+};
+
+/// Keeps an optimizer's state from the disk if it has overflowed. The sync has checked the weights.
+pub(super) fn check_finite(model: &impl Module, updater: &Updater) -> Result<(), WorkerError> {
+    // A record shows its tensors only as a file.
+    let first_fault = || -> Result<_, Failure> {
+        for tensor in
+            burn_pack::Reader::from_bytes(updater.to_record().into_bytes()?)?.into_tensors()?
+        {
+            let (_, dtype, shape, id, bytes) = tensor.into_parts()?;
+            if dtype.is_float()
+                && !TensorData::from_bytes(bytes, shape, dtype).iter().all(f64::is_finite)
+            {
+                return Ok(id);
+            }
+        }
+        Ok(None)
+    };
+    let Some(id) = first_fault().map_err(|cause| WorkerError::Failed { worker: 0, cause })? else {
+        return Ok(());
+    };
+    let path = listings(model)
+        .into_iter()
+        .find(|listing| listing.id.val() == id)
+        .map(|listing| listing.path);
+    Err(WorkerError::NotFinite {
+        worker: 0,
+        parameter: format!("optimizer state of {}", path.unwrap_or_default()),
+    })
+}
+
+/// Gets the optimizer and schedule out of a `Learner` that Burn has loaded a checkpoint into.
+///
+/// A `Learner` shows them only to a checkpointer, so this gives it one that saves into a channel.
+pub(super) fn records<M: LearnerModel>(
+    learner: &Learner<M>,
+    store: &EventStoreClient,
+) -> (OptimizerRecord, LrSchedulerRecord) {
+    let ((models, _model), (optimizers, optimizer), (schedules, schedule)) =
+        (channel(), channel(), channel());
+    LearningCheckpointer::new(
+        AsyncCheckpointer::new(Tap(models)),
+        AsyncCheckpointer::new(Tap(optimizers)),
+        AsyncCheckpointer::new(Tap(schedules)),
+        Box::new(KeepLastNCheckpoints::new(1)),
+    )
+    .checkpoint(learner, 1, store);
+    optimizer.recv().ok().zip(schedule.recv().ok()).expect("a checkpoint saves both records")
+}
+
+struct Tap<R>(Sender<R>);
+
+impl<R: Checkpoint> Checkpointer<R> for Tap<R> {
+    fn save(&self, _epoch: usize, record: R) -> Result<(), CheckpointerError> {
+        self.0.send(record).map_err(|error| CheckpointerError::Unknown(error.to_string()))
+    }
+
+    fn delete(&self, _epoch: usize) -> Result<(), CheckpointerError> {
+        Ok(())
+    }
+
+    fn restore(&self, _epoch: usize) -> Result<R, CheckpointerError> {
+        Err(CheckpointerError::Unknown("records are passed on, not kept".into()))
+    }
+}

@@ -1,0 +1,23 @@
+use std::sync::Arc;
+
+use burn::train::TrainingError;
+
+use crate::{comm::WorkerError, data::DataError, optim::UpdaterError};
+
+/// Why training did not start, or did not finish.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TrainError {
+    /// A setting is out of range.
+    #[error(transparent)]
+    Setting(#[from] UpdaterError),
+    /// A loader could not be shared out.
+    #[error(transparent)]
+    Data(#[from] DataError),
+    /// A worker could not start, or failed.
+    #[error(transparent)]
+    Worker(#[from] WorkerError),
+    /// Burn's metrics or checkpointer failed.
+    #[error(transparent)]
+    Burn(#[from] Arc<TrainingError>),
+}
