@@ -127,6 +127,7 @@ def dense_step(case: str) -> float:
 def sparse_step(case: str) -> float:
     table, head = nn.Embedding(TABLE_ROWS, 64, sparse=True), nn.Linear(64, 1)
     rule = torch.optim.Adagrad if case == "sparse-adagrad" else torch.optim.SparseAdam
+    torch.sparse.check_sparse_tensor_invariants.disable()
     optimizers = (rule(table.parameters()), torch.optim.Adam(head.parameters(), fused=True))
 
     def step() -> None:

@@ -1,6 +1,6 @@
 //! The batch-norm pass, over the first images of Fashion-MNIST in batches of 64.
 
-use std::{error::Error, hint::black_box, path::Path, sync::Arc};
+use std::{error::Error, hint::black_box, path::Path, sync::Arc, time::Instant};
 
 use burn::{
     data::{
@@ -20,9 +20,8 @@ use burn_convoy::{
 };
 
 use crate::{
-    Outcome,
+    Outcome, median,
     model::{Architecture, Batch, CLASSES, Classifier, SIDE},
-    timed,
     train::Images,
 };
 
@@ -37,15 +36,19 @@ fn loader(images: usize, data: &Path) -> Result<Arc<dyn DataLoader<Batch>>, Box<
 }
 
 fn median_of_three(work: impl Fn() -> Result<(), Box<dyn Error>>) -> Outcome {
-    let mut outcome = Ok(());
-    let figure = timed(3, (), |()| (), |(), ()| drop(work().map_err(|error| outcome = Err(error))));
-    outcome.map(|()| figure)
+    let time = |_| {
+        let start = Instant::now();
+        work().map(|()| start.elapsed().as_secs_f64() * 1e3)
+    };
+    Ok(median((0..3).map(time).collect::<Result<_, _>>()?))
 }
 
-/// The `cnn` on 12,800 images. Stock Burn runs its forward pass in training mode, on all cores.
+/// The `cnn` on 12,800 images. Stock Burn runs its forward pass in training mode, on all
+/// cores, and without the graph that it would otherwise pile up.
 pub fn single_pass_milliseconds(contestant: &str, data: &Path) -> Outcome {
     let device = Device::flex().autodiff();
-    let (model, loader) = (Architecture::Cnn.init(&device).valid().train(), loader(12_800, data)?);
+    let (model, loader) =
+        (Architecture::Cnn.init(&device).valid().train().no_grad(), loader(12_800, data)?);
     let forward = |model: &Classifier, batch: Batch| drop(black_box(model.forward(batch.features)));
     if contestant == "burn" {
         let batches = loader.to_device(&device).iter().collect::<Result<Vec<_>, _>>()?;
@@ -71,7 +74,7 @@ fn residual(layers: &[(Conv2d, BatchNorm)], batch: Batch) -> Tensor<4> {
     maps
 }
 
-/// A residual net on 1,024 images, on one worker with all cores, against 20 inference passes.
+/// A residual net on 512 images, on one worker with all cores, against 20 inference passes.
 pub fn layers_milliseconds(contestant: &str, data: &Path) -> Outcome {
     let device = Device::flex();
     let conv = Conv2dConfig::new([CHANNELS; 2], [3, 3]).with_padding(PaddingConfig2d::Same);
@@ -79,15 +82,18 @@ pub fn layers_milliseconds(contestant: &str, data: &Path) -> Outcome {
         .map(|_| (conv.init(&device), BatchNormConfig::new(CHANNELS).init(&device)))
         .collect::<Vec<_>>()
         .valid();
-    let loader = loader(1024, data)?;
+    let loader = loader(512, data)?;
     // It has the allocator settings of the pass, so that only the work differs.
     burn_convoy::optim::UpdaterConfig::new(burn_convoy::optim::Rule::sgd()).init()?;
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     if contestant == "inference" {
         let batches = loader.iter().collect::<Result<Vec<_>, _>>()?;
-        (0..LAYERS)
-            .flat_map(|_| &batches)
-            .for_each(|batch| drop(black_box(residual(&model, batch.clone()))));
+        // Inside the pool, as a worker is, where Burn's kernels hand out work faster.
+        rayon::scope(move |_| {
+            (0..LAYERS)
+                .flat_map(|_| &batches)
+                .for_each(|batch| drop(black_box(residual(&model, batch.clone()))))
+        });
     } else {
         BatchNormPassConfig::new()
             .with_progress(false)

@@ -1,5 +1,6 @@
 //! The Rust contestants of `benches/compare`. One run times one of them once, and prints the figure.
 
+mod accuracy;
 mod average;
 mod batch_norm;
 mod load;
@@ -22,6 +23,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     };
     let data = Path::new(data);
+    if case == "accuracy" {
+        println!("{:?}", accuracy::percentages(contestant, data)?);
+        return Ok(());
+    }
     let figure = match case.split_once('-').unwrap_or((case, "")) {
         ("train", case) => train::samples_per_second(case, contestant, data),
         ("step", "underflow") => step::underflow_milliseconds(contestant),

@@ -26,7 +26,7 @@ use burn_convoy::{
     weights_hash,
 };
 use clap::Parser;
-use model::{Batch, CLASSES, Classifier, SIDE};
+use model::{Batch, CLASSES, SIDE};
 use options::{Method, Optimizer, Options};
 
 fn main() -> ExitCode {
@@ -108,7 +108,7 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
             println!("{refitted}");
         }
         let model = refitted.model;
-        let accuracy = accuracy(&model, &*test.to_device(&device))?;
+        let accuracy = model.accuracy(&*test.to_device(&device))?;
         println!("model saved to {}", file.display());
         println!("test accuracy {:.2} %, {samples_per_second:.0} samples/s", 100.0 * accuracy);
         if options.json {
@@ -122,14 +122,4 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
         }
     }
     Ok(())
-}
-
-fn accuracy(model: &Classifier, test: &dyn DataLoader<Batch>) -> Result<f64, Box<dyn Error>> {
-    let mut correct = 0;
-    for batch in test.iter() {
-        let Batch { features, labels } = batch?;
-        let guesses = model.forward(features).argmax(1).flatten(0, 1);
-        correct += guesses.equal(labels).int().sum().into_scalar::<i64>();
-    }
-    Ok(correct as f64 / test.num_items() as f64)
 }

@@ -1,6 +1,7 @@
 //! An ordinary Burn model: nothing here knows about workers.
 
 use burn::{
+    data::{dataloader::DataLoader, dataset::DatasetError},
     nn::{
         BatchNorm, BatchNormConfig, Linear, LinearConfig,
         conv::{Conv2d, Conv2dConfig},
@@ -87,6 +88,17 @@ impl Classifier {
             features = relu(layer.forward(features));
         }
         self.output.forward(features)
+    }
+
+    /// The share of the images that it gets right.
+    pub fn accuracy(&self, images: &dyn DataLoader<Batch>) -> Result<f64, DatasetError> {
+        let mut correct = 0;
+        for batch in images.iter() {
+            let Batch { features, labels } = batch?;
+            let guesses = self.forward(features).argmax(1).flatten(0, 1);
+            correct += guesses.equal(labels).int().sum().into_scalar::<i64>();
+        }
+        Ok(correct as f64 / images.num_items() as f64)
     }
 
     fn classify(&self, batch: Batch) -> ClassificationOutput {

@@ -113,14 +113,12 @@ fn flat<const D: usize>(tensor: Tensor<D>) -> Tensor<1> {
 #[cfg(feature = "flex")]
 mod on_flex {
     use crate::{
-        optim::{kernel::Lane, step::Step},
+        optim::{kernel::Lane, parallel, step::Step},
         params::flex::{FlexTensor, packed, padded_rows},
     };
 
-    /// Up to this many elements, handing work to another thread costs more than it saves.
-    const SERIAL_ELEMENTS: usize = 1 << 16;
-    /// Storage without gaps is treated as rows of this many elements.
-    const PACKED_ROW: usize = 1 << 12;
+    /// The elements that a thread takes at a time. Fewer would cost more to hand over than they save.
+    const PIECE: usize = 1 << 16;
 
     /// The new weight, in a buffer that came in unless others hold both.
     pub fn update<E: Lane>(
@@ -132,65 +130,33 @@ mod on_flex {
         let (mut weight, (width, pitch)) = match padded_rows(&weight).filter(|_| weight.is_unique())
         {
             Some(rows) => (weight, rows),
-            None => (packed(weight), (PACKED_ROW, PACKED_ROW)),
+            None => (packed(weight), (PIECE, PIECE)),
         };
         let mut grad = packed(grad);
-        let state = buffers.iter_mut().map(FlexTensor::storage_mut::<E>).collect();
-
-        if let Some(target) = weight.try_storage_mut() {
-            Pass { step, target, other: grad.storage(), in_place: true, state, width, pitch }.run();
-            weight
+        // Burn's `Learner` holds a clone of the weight. The gradient is ours and is not needed
+        // again, so it then takes the new weight and nothing is copied.
+        let in_place = weight.is_unique();
+        let (target, other) = if in_place {
+            (weight.storage_mut::<E>(), grad.storage())
         } else {
-            // Burn's `Learner` holds a clone of the weight. The gradient is ours and is not needed
-            // again, so it takes the new weight and nothing is copied.
-            let (target, other) = (grad.storage_mut(), weight.storage());
-            Pass { step, target, other, in_place: false, state, width, pitch }.run();
-            grad
-        }
-    }
+            (grad.storage_mut(), weight.storage())
+        };
 
-    /// Some rows of one parameter. The last of all may be short.
-    struct Pass<'a, E> {
-        step: &'a Step,
-        target: &'a mut [E],
-        other: &'a [E],
-        in_place: bool,
-        state: Vec<&'a mut [E]>,
-        width: usize,
-        /// The distance between the rows of `target`. The other slices have no gaps.
-        pitch: usize,
-    }
-
-    impl<E: Lane> Pass<'_, E> {
-        fn run(mut self) {
-            let half = self.other.len() / self.width / 2;
-            if self.other.len() <= SERIAL_ELEMENTS || half == 0 || rayon::current_num_threads() == 1
+        let rows = (PIECE / width).max(1);
+        let mut state: Vec<_> = buffers
+            .iter_mut()
+            .map(|buffer| buffer.storage_mut::<E>().chunks_mut(rows * width))
+            .collect();
+        let pieces = target.chunks_mut(rows * pitch).zip(other.chunks(rows * width));
+        let pieces = pieces
+            .map(|piece| (piece, state.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>()));
+        parallel::for_each(pieces, |((target, other), mut state)| {
+            for (row, (target, other)) in
+                target.chunks_mut(pitch).zip(other.chunks(width)).enumerate()
             {
-                let rows = self.target.chunks_mut(self.pitch).zip(self.other.chunks(self.width));
-                for (row, (target, other)) in rows.enumerate() {
-                    self.step.run(
-                        &mut target[..other.len()],
-                        other,
-                        self.in_place,
-                        &mut self.state,
-                        row * self.width,
-                    );
-                }
-                return;
+                step.run(&mut target[..other.len()], other, in_place, &mut state, row * width);
             }
-            const ONE_SHAPE: &str = "weight, gradient and state have one shape";
-            let len = half * self.width;
-            let head = Self {
-                target: self.target.split_off_mut(..half * self.pitch).expect(ONE_SHAPE),
-                other: self.other.split_off(..len).expect(ONE_SHAPE),
-                state: self
-                    .state
-                    .iter_mut()
-                    .map(|state| state.split_off_mut(..len).expect(ONE_SHAPE))
-                    .collect(),
-                ..self
-            };
-            rayon::join(|| head.run(), || self.run());
-        }
+        });
+        if in_place { weight } else { grad }
     }
 }

@@ -6,9 +6,8 @@ use burn::{
     tensor::{Device, Tensor},
 };
 use pulp::Arch;
-use rayon::prelude::*;
 
-use super::{dense::precision, kernel::Lane, sparse};
+use super::{dense::precision, kernel::Lane, parallel, sparse};
 use crate::params::with_stand_ins;
 
 pub(super) fn global_norm(model: &impl Module, grads: &mut GradientsParams) -> f64 {
@@ -60,7 +59,11 @@ impl ModuleVisitor for Squares<'_> {
 pub(super) fn sum_of_squares<E: Lane>(values: &[E]) -> f64 {
     const STRIP: usize = 1 << 16;
     if values.len() > STRIP {
-        return values.par_chunks(STRIP).map(sum_of_squares).collect::<Vec<_>>().iter().sum();
+        let mut sums = vec![0.0; values.len().div_ceil(STRIP)];
+        parallel::for_each(values.chunks(STRIP).zip(&mut sums), |(strip, sum)| {
+            *sum = sum_of_squares(strip)
+        });
+        return sums.iter().sum();
     }
     let (rounds, rest) = values.as_chunks::<64>();
     let sums = Arch::new().dispatch(

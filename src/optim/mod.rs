@@ -19,6 +19,7 @@ mod formula;
 mod fused;
 mod kernel;
 mod magnitude;
+mod parallel;
 mod request;
 mod rule;
 mod schedule;

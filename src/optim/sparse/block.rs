@@ -3,16 +3,15 @@
 use std::{collections::HashMap, ops::Range};
 
 use burn::tensor::TensorData;
-use rayon::prelude::*;
 
 use super::{history::History, table::Table};
 use crate::{
     cache::{LOOKAHEAD, fetch},
-    optim::{kernel::Lane, step::TILE},
+    optim::{kernel::Lane, parallel, step::TILE},
 };
 
-/// Up to this many groups, handing work to another thread costs more than it saves.
-const SERIAL_GROUPS: usize = 16;
+/// The groups that a thread takes at a time.
+const GROUPS_PER_PIECE: usize = 8;
 
 pub(super) fn lanes<E: Lane>(data: &TensorData) -> &[E] {
     if data.as_bytes().is_empty() { &[] } else { bytemuck::cast_slice(data.as_bytes()) }
@@ -107,15 +106,13 @@ impl Block {
         let len = distinct.rows.len().div_ceil(group_rows) * group_rows * buffers * width;
         let mut block =
             Self { distinct, values: TensorData::new(vec![E::zero(); len], [len]), width, buffers };
+        let row = table.reader::<E>();
         block.for_each_group(|distinct, first, group| {
             let rows = first..distinct.rows.len().min(first + group_rows);
             for index in rows.clone() {
-                distinct
-                    .rows
-                    .get(index + LOOKAHEAD)
-                    .inspect(|&&later| fetch(table.row::<E>(later)));
+                distinct.rows.get(index + LOOKAHEAD).inspect(|&&later| fetch(row(later)));
                 for (buffer, stored) in
-                    group.iter_mut().zip(table.row(distinct.rows[index]).chunks(width))
+                    group.iter_mut().zip(row(distinct.rows[index]).chunks(width))
                 {
                     buffer[(index - first) * width..][..width].copy_from_slice(stored);
                 }
@@ -146,35 +143,38 @@ impl Block {
     ) {
         let (distinct, rows) = (&self.distinct, group_rows(self.width));
         let len = rows * self.width;
-        let run = |(index, group): (usize, &mut [E])| {
-            work(distinct, index * rows, &mut group.chunks_mut(len).collect::<Vec<_>>())
-        };
-        match lanes_mut(&mut self.values) {
-            few if few.len() <= SERIAL_GROUPS * len * self.buffers => {
-                few.chunks_mut(len * self.buffers).enumerate().for_each(run)
-            }
-            many => many.par_chunks_mut(len * self.buffers).enumerate().for_each(run),
-        }
+        let group_len = len * self.buffers;
+        parallel::for_each(
+            lanes_mut::<E>(&mut self.values).chunks_mut(GROUPS_PER_PIECE * group_len).enumerate(),
+            |(piece, groups)| {
+                for (index, group) in (piece * GROUPS_PER_PIECE..).zip(groups.chunks_mut(group_len))
+                {
+                    work(distinct, index * rows, &mut group.chunks_mut(len).collect::<Vec<_>>());
+                }
+            },
+        );
     }
 
-    /// One buffer of the row at `index` in [`Distinct::rows`]. Buffer 0 is the weights.
-    pub fn part<E: Lane>(&self, index: usize, buffer: usize) -> &[E] {
-        let rows = group_rows(self.width);
-        &lanes(&self.values)
-            [((index / rows * self.buffers + buffer) * rows + index % rows) * self.width..]
-            [..self.width]
+    /// Gives one buffer of the row at an index in [`Distinct::rows`]. Buffer 0 is the weights.
+    pub fn reader<'a, E: Lane>(&'a self) -> impl Fn(usize, usize) -> &'a [E] {
+        let (values, rows) = (lanes(&self.values), group_rows(self.width));
+        move |index, buffer| {
+            &values[((index / rows * self.buffers + buffer) * rows + index % rows) * self.width..]
+                [..self.width]
+        }
     }
 
     /// Writes a row of `out` for each id: its buffers in the given proportions.
     pub fn mix<E: Lane>(&self, proportions: &[(usize, f64)], out: &mut [E]) {
+        let part = self.reader::<E>();
         for row in 0..self.distinct.rows.len() {
             for index in self.distinct.uses(row) {
                 let out = &mut out[index * self.width..][..self.width];
                 match proportions {
-                    [(buffer, 1.0)] => out.copy_from_slice(self.part(row, *buffer)),
+                    [(buffer, 1.0)] => out.copy_from_slice(part(row, *buffer)),
                     _ => proportions.iter().for_each(|&(buffer, share)| {
                         out.iter_mut()
-                            .zip(self.part::<E>(row, buffer))
+                            .zip(part(row, buffer))
                             .for_each(|(out, value)| *out = *out + value.times(share));
                     }),
                 }

@@ -93,9 +93,10 @@ impl Table {
         self.values.shape()[1]
     }
 
-    pub fn row<E: Lane>(&self, row: usize) -> &[E] {
-        let len = self.buffers() * self.width;
-        &lanes(&self.values)[row * len..][..len]
+    /// Gives the buffers of a row, end to end.
+    pub fn reader<'a, E: Lane>(&'a self) -> impl Fn(usize) -> &'a [E] + Sync {
+        let (values, len) = (lanes(&self.values), self.buffers() * self.width);
+        move |row| &values[row * len..][..len]
     }
 
     /// The places of the missed steps that a row replays. It jumps over those that follow.
@@ -116,9 +117,10 @@ impl Table {
         with_lane!(self.dtype, E => {
             let (mut weights, mut block) = (Vec::<E>::with_capacity(ids.len() * self.width), None);
             if self.history.entries.is_empty() {
+                let row = self.reader::<E>();
                 for (index, &id) in ids.iter().enumerate() {
-                    ids.get(index + 2 * LOOKAHEAD).inspect(|&&later| fetch(&self.row::<E>(later)[..self.width]));
-                    weights.extend_from_slice(&self.row(id)[..self.width]);
+                    ids.get(index + 2 * LOOKAHEAD).inspect(|&&later| fetch(&row(later)[..self.width]));
+                    weights.extend_from_slice(&row(id)[..self.width]);
                 }
             } else {
                 weights.resize(ids.len() * self.width, 0.0);
@@ -218,14 +220,14 @@ impl Table {
             (&block.distinct.rows, self.tally.steps as u64, self.buffers() * self.width);
         let clocks = Arc::make_mut(&mut self.clocks);
         with_lane!(self.dtype, E => {
-            let values = lanes_mut::<E>(Arc::make_mut(&mut self.values));
+            let (values, part) = (lanes_mut::<E>(Arc::make_mut(&mut self.values)), block.reader());
             for (index, &row) in rows.iter().enumerate() {
                 if let Some(&later) = rows.get(index + LOOKAHEAD) {
                     fetch(&values[later * len..][..len]);
                     fetch(&clocks[later]);
                 }
                 for (buffer, stored) in values[row * len..][..len].chunks_mut(self.width).enumerate() {
-                    stored.copy_from_slice(block.part(index, buffer));
+                    stored.copy_from_slice(part(index, buffer));
                 }
                 clocks[row] = [now, if had_gradient { now } else { clocks[row][1] }];
             }
