@@ -3,8 +3,8 @@
 //! Each part works alone, on an unmodified Burn model:
 //!
 //! - [`data`] shuffles and shares out data that need not fit in memory.
-//! - [`optim`] updates weights in one pass over memory.
-//! - [`train`] runs workers on threads and MPI ranks, and averages their models.
+//! - [`optim`] updates weights in one pass over memory, and embeddings by the rows touched.
+//! - [`train`] runs workers on threads and MPI ranks, and brings their models together.
 //! - [`norm`] recomputes batch-norm statistics after training.
 //!
 //! The `fashion_mnist` example takes one run through all four.

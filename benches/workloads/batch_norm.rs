@@ -15,7 +15,7 @@ use burn::{
     tensor::activation::relu,
 };
 use burn_convoy::{
-    data::{ChunkSource, FileSource},
+    data::{BlockRandomizerConfig, ChunkSource, EpochSize, FileSource, Window},
     norm::{BatchNormPassConfig, Passes},
 };
 
@@ -100,4 +100,19 @@ pub fn layers_milliseconds(contestant: &str, data: &Path) -> Outcome {
             .run(&model, loader, |model, batch| residual(model, batch))?;
     }
     Ok(start.elapsed().as_secs_f64() * 1e3)
+}
+
+/// The peak of a layer-by-layer pass of the `cnn` over so many images, which are read as they are needed.
+pub fn peak_megabytes(contestant: &str, data: &Path) -> Outcome {
+    let images = if contestant == "convoy 10x" { 60_000 } else { 6000 };
+    let order = BlockRandomizerConfig::new(0)
+        .with_window(Window::Bytes(1 << 20))
+        .with_epoch_size(EpochSize::Samples(images));
+    let loader =
+        order.init(FileSource::mnist(data, "train", &[SIDE, SIDE], CLASSES)?)?.loader(Images, 8)?;
+    let pass = BatchNormPassConfig::new().with_workers(2).with_max_samples(usize::MAX);
+    pass.run(&Architecture::Cnn.init(&Device::flex()), loader, |model, batch| {
+        model.forward(batch.features)
+    })?;
+    crate::peak_megabytes()
 }

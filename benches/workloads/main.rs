@@ -36,6 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("average", case) => average::milliseconds(case, contestant),
         ("batchnorm", "") => batch_norm::single_pass_milliseconds(contestant, data),
         ("batchnorm", "layers") => batch_norm::layers_milliseconds(contestant, data),
+        ("batchnorm", "memory") => batch_norm::peak_megabytes(contestant, data),
         ("load", "memory") => load::peak_megabytes(contestant),
         ("load", _) => load::samples_per_second(case, contestant, data),
         ("parse", "ctf") => load::ctf_megabytes_per_second(contestant, data),

@@ -4,7 +4,7 @@ use burn::tensor::TensorData;
 use parking_lot::Mutex;
 
 use super::{
-    Team, WorkerError,
+    Failure, Team, WorkerError,
     meeting::Meeting,
     sum::{Contribution, Spread, Sum},
     world::Call,
@@ -40,20 +40,48 @@ impl Comm<'_> {
         &self,
         make: impl FnOnce() -> T,
     ) -> Result<Arc<T>, WorkerError> {
-        let value = self.meeting.attend(self.seat, None, |seats| {
+        let value = self.meeting.attend(self.seat, 0, None, |seats| {
             let value = Arc::new(make());
             seats.into_iter().for_each(|seat| *seat = Some(value.clone()));
         })?;
         Ok(value.expect("every seat was filled"))
     }
 
+    /// A value for each worker of this process, all made by one of them, in order.
+    pub fn dealt<T: Send + 'static>(
+        &self,
+        make: impl FnOnce() -> Result<Vec<T>, Failure>,
+    ) -> Result<T, Failure> {
+        let value = self.meeting.attend(
+            self.seat,
+            0,
+            Err(WorkerError::Abandoned.into()),
+            |mut seats| match make() {
+                Ok(values) => {
+                    seats.into_iter().zip(values).for_each(|(seat, value)| *seat = Ok(value))
+                }
+                Err(error) => *seats[0] = Err(error),
+            },
+        )?;
+        // The others give way to the one that has the cause.
+        if value.is_err() && self.seat > 0 {
+            self.shared(|| ())?;
+        }
+        value
+    }
+
     /// Every worker's words, end to end in worker order. All workers give the same number.
     pub fn all_gather(&self, words: &[u64]) -> Result<Arc<[u64]>, WorkerError> {
-        self.meeting.attend(self.seat, Arc::from(words), |seats: Vec<&mut Arc<[u64]>>| {
-            let local: Vec<_> = seats.iter().flat_map(|words| words.iter().copied()).collect();
-            let gathered = Arc::from(self.team.link.all_gather(&local));
-            seats.into_iter().for_each(|seat| *seat = Arc::clone(&gathered));
-        })
+        self.meeting.attend(
+            self.seat,
+            words.len(),
+            Arc::from(words),
+            |seats: Vec<&mut Arc<[u64]>>| {
+                let local: Vec<_> = seats.iter().flat_map(|words| words.iter().copied()).collect();
+                let gathered = Arc::from(self.team.link.all_gather(&local));
+                seats.into_iter().for_each(|seat| *seat = Arc::clone(&gathered));
+            },
+        )
     }
 
     /// The numbers that any worker has, in rising order. `usize::MAX` is not one.
@@ -74,7 +102,7 @@ impl Comm<'_> {
 
     /// Gives worker 0 the bytes of the workers of all other ranks, end to end. Others get none.
     pub fn send_to_first(&self, bytes: Vec<u8>) -> Result<Vec<u8>, WorkerError> {
-        self.meeting.attend(self.seat, bytes, |mut seats| {
+        self.meeting.attend(self.seat, 0, bytes, |mut seats| {
             let (link, local) = (
                 self.team.link,
                 seats.iter_mut().map(|bytes| std::mem::take(*bytes)).collect::<Vec<_>>().concat(),
@@ -104,12 +132,10 @@ impl Comm<'_> {
         spread: &(impl Spread<f32> + Spread<f64>),
     ) -> Result<Vec<TensorData>, WorkerError> {
         let Team { link, collective_pool, .. } = self.team;
+        let bytes = buffers.iter().map(|buffer| buffer.as_bytes().len()).sum();
         let mine = Contribution { weight, buffers, fault: None };
-        let summed = self.meeting.attend(self.seat, mine, |mut workers| {
-            link.roll_call(
-                Call::Sum,
-                workers[0].buffers.iter().map(|buffer| buffer.as_bytes().len()).sum(),
-            );
+        let summed = self.meeting.attend(self.seat, bytes, mine, |mut workers| {
+            link.roll_call(Call::Sum, bytes);
             let mut sum = Sum {
                 workers: &mut workers,
                 companions: &mut companions.lock(),

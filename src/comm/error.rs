@@ -52,6 +52,16 @@ pub enum WorkerError {
         /// The worker.
         worker: usize,
     },
+    /// Workers made different calls where all must make the same.
+    #[error(
+        "worker {worker} is out of step with worker {other}: all must sum, share and finish epochs in the same order"
+    )]
+    OutOfStep {
+        /// The worker that came later.
+        worker: usize,
+        /// The one that was waiting.
+        other: usize,
+    },
     /// Workers did not come to a sync in time.
     #[error("workers {workers:?} have stalled: the others gave up after {deadline:?}")]
     Stalled {

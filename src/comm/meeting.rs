@@ -1,4 +1,8 @@
-use std::{any::Any, ops::Range, time::Duration};
+use std::{
+    any::{Any, TypeId},
+    ops::Range,
+    time::Duration,
+};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -21,6 +25,8 @@ struct State {
     seats: Vec<Option<Box<dyn Any + Send>>>,
     arrived: usize,
     meetings_held: u64,
+    /// The first to come to this meeting, and what for.
+    opener: Option<(usize, (TypeId, usize))>,
     /// The first worker to leave for good, so that no further meeting can be complete.
     left: Option<Departure>,
 }
@@ -34,21 +40,28 @@ pub(super) enum Departure {
 impl Meeting {
     pub fn new(workers: Range<usize>, deadline: Duration) -> Self {
         let seats = workers.clone().map(|_| None).collect();
-        let state = State { seats, arrived: 0, meetings_held: 0, left: None };
+        let state = State { seats, arrived: 0, meetings_held: 0, opener: None, left: None };
         Self { workers, deadline, state: Mutex::new(state), changed: Condvar::new() }
     }
 
     /// Waits for all threads. The last to arrive runs its `combine` on all items, in seat order.
+    /// All must bring the same type of item, and the same `len`.
     pub fn attend<T: Send + 'static>(
         &self,
         seat: usize,
+        len: usize,
         item: T,
         combine: impl FnOnce(Vec<&mut T>),
     ) -> Result<T, WorkerError> {
-        const SAME_CALLS: &str = "all workers make the same calls in the same order";
+        const SAME_CALLS: &str = "the type was checked at the door";
         let mut state = self.state.lock();
         let meeting = state.meetings_held;
         if state.left.is_none() {
+            let (worker, business) = (self.workers.start + seat, (TypeId::of::<T>(), len));
+            let (other, expected) = *state.opener.get_or_insert((worker, business));
+            if business != expected {
+                return Err(WorkerError::OutOfStep { worker, other });
+            }
             state.seats[seat] = Some(Box::new(item));
             state.arrived += 1;
             if state.arrived == state.seats.len() {
@@ -60,7 +73,7 @@ impl Meeting {
                         .map(|item| item.downcast_mut().expect(SAME_CALLS))
                         .collect(),
                 );
-                state.arrived = 0;
+                (state.arrived, state.opener) = (0, None);
                 state.meetings_held += 1;
                 self.changed.notify_all();
             }

@@ -11,7 +11,12 @@ use burn::{
 };
 use parking_lot::Mutex;
 
-use super::{DataError, Odometer, odometer::Reading, order::Stepper, reader::Skipped};
+use super::{
+    DataError,
+    odometer::{Distance, Odometers},
+    order::Stepper,
+    reader::Skipped,
+};
 
 /// Makes a batch from positions, and counts its records. Gives `None` if all of them were skipped.
 pub(super) type ReadBatch<O> = Box<dyn FnMut(Vec<usize>, &mut Skipped, &Device) -> Made<O> + Send>;
@@ -68,7 +73,11 @@ impl<O> Cursor<O> {
 
 pub(super) struct Epoch<'a, O> {
     pub cursor: &'a Mutex<Cursor<O>>,
-    pub odometer: &'a Odometer,
+    pub odometers: &'a Odometers,
+    /// Whether the next step is the first of the whole loader's epoch.
+    pub begins: bool,
+    /// False for a slice.
+    pub is_whole: bool,
     pub number: u64,
     pub stepper: Stepper<'a>,
     /// `None` once the epoch has ended, well or badly.
@@ -94,7 +103,8 @@ impl<O> Epoch<'_, O> {
         if ended {
             // After a failure, the next iterator tries the same batch again.
             cursor.seek(if failed { self.position } else { self.position.start_of_next() });
-            cursor.parked = reader;
+            // A slice has not read ahead for its own next epoch, and many may be kept at once.
+            cursor.parked = reader.filter(|_| self.is_whole);
         }
     }
 }
@@ -114,10 +124,14 @@ impl<O> Iterator for Epoch<'_, O> {
                     return Some(Err(DatasetError::new(error)));
                 }
             };
-            self.position.offset += rest.start - self.rest.start;
+            let records = rest.start - self.rest.start;
+            self.odometers.advance(Distance {
+                epochs_begun: std::mem::take(&mut self.begins).into(),
+                records,
+            });
+            self.position.offset += records;
             (self.position.skipped, self.rest) = (skipped, rest);
             self.publish(false);
-            self.odometer.mark(Reading { epoch: self.position.epoch, records: self.rest.start });
             if let Some((batch, records)) = made {
                 self.delivered += records;
                 return Some(Ok(batch));

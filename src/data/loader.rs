@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::{
     BatchSize, ChunkSource, DataError, LoaderState, Odometer, ReadStatistics, Unit,
     epoch::{Cursor, Epoch, Position, ReadBatch},
+    odometer::Odometers,
     order::{Stepper, Timeline},
     reader::{Reader, Skipped, Spare},
     state::OrderId,
@@ -32,7 +33,7 @@ pub struct BlockLoader<O> {
     open: Arc<dyn Fn() -> ReadBatch<O> + Send + Sync>,
     timeline: Arc<Timeline>,
     statistics: Arc<Mutex<ReadStatistics>>,
-    odometer: Odometer,
+    odometers: Odometers,
     part: Part,
     device: Option<Device>,
     /// Shared with `to_device` copies, which are what Burn's strategies iterate.
@@ -78,7 +79,7 @@ impl<O: 'static> BlockLoader<O> {
             open,
             timeline,
             statistics,
-            odometer: Odometer::default(),
+            odometers: Odometers::default(),
             part,
             device: None,
             cursor,
@@ -153,12 +154,16 @@ impl<O: 'static> BlockLoader<O> {
         *self.statistics.lock()
     }
 
+    pub(super) fn fits_window(&self) -> bool {
+        self.timeline.layout.fits
+    }
+
     pub(super) fn is_shuffled(&self) -> bool {
         self.timeline.config.shuffle
     }
 
     pub(crate) fn odometer(&self) -> Odometer {
-        self.odometer.clone()
+        self.odometers.add()
     }
 
     /// The loader behind a trait object, if it is one of ours.
@@ -195,7 +200,7 @@ impl<O: 'static> BlockLoader<O> {
             open: self.open.clone(),
             timeline: self.timeline.clone(),
             statistics: self.statistics.clone(),
-            odometer: self.odometer.clone(),
+            odometers: self.odometers.clone(),
             part: self.part.clone(),
             device: self.device.clone(),
             cursor: self.cursor.clone(),
@@ -221,7 +226,9 @@ impl<O: 'static> DataLoader<O> for BlockLoader<O> {
         let expected = stepper.records(whole);
         Box::new(Epoch {
             cursor: &self.cursor,
-            odometer: &self.odometer,
+            odometers: &self.odometers,
+            begins: position.offset == 0 && self.part.slice.start == 0,
+            is_whole: self.part.slice == (0..usize::MAX),
             number,
             read: Some(parked.unwrap_or_else(|| (self.open)())),
             device: self.device.clone().unwrap_or_default(),
@@ -242,7 +249,8 @@ impl<O: 'static> DataLoader<O> for BlockLoader<O> {
         Self { device: Some(device.clone()), ..self.copy() }.register()
     }
 
-    /// Records `start..end` of each epoch. Slices hold a window each; shares divide one.
+    /// Places `start..end` of each epoch, whose records change with it: this is no way to set
+    /// validation data aside. Slices hold a window each; shares divide one.
     fn slice(&self, start: usize, end: usize) -> Arc<dyn DataLoader<O>> {
         let Part { order, slice, workers, .. } = &self.part;
         let items = self.num_items();

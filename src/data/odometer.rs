@@ -1,29 +1,49 @@
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, Weak},
     thread::{self, ThreadId},
 };
 
 use parking_lot::Mutex;
 
-/// How far a loader and its shares have got. Workers are at different steps, so each thread reads
-/// the mark of the last step that it took.
+/// What a loader, with its shares and slices, has delivered. Workers are at different steps, so
+/// each thread has a count of its own.
 #[derive(Clone, Default)]
-pub(crate) struct Odometer(Arc<Mutex<HashMap<ThreadId, Reading>>>);
+pub(crate) struct Odometer(Arc<Counts>);
 
-#[derive(Clone, Copy)]
-pub(crate) struct Reading {
-    pub epoch: usize,
-    /// Over all epochs and workers, to the end of the step.
+type Counts = Mutex<HashMap<ThreadId, Distance>>;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Distance {
+    pub epochs_begun: usize,
+    /// Those of whole steps, over all workers.
     pub records: usize,
 }
 
 impl Odometer {
-    pub(super) fn mark(&self, reading: Reading) {
-        self.0.lock().insert(thread::current().id(), reading);
+    /// What this thread has been given since it last asked.
+    pub fn take(&self) -> Distance {
+        self.0.lock().remove(&thread::current().id()).unwrap_or_default()
+    }
+}
+
+/// The odometers of one loader.
+#[derive(Clone, Default)]
+pub(super) struct Odometers(Arc<Mutex<Vec<Weak<Counts>>>>);
+
+impl Odometers {
+    pub fn add(&self) -> Odometer {
+        let odometer = Odometer::default();
+        self.0.lock().push(Arc::downgrade(&odometer.0));
+        odometer
     }
 
-    pub fn read(&self) -> Option<Reading> {
-        self.0.lock().get(&thread::current().id()).copied()
+    pub fn advance(&self, step: Distance) {
+        for counts in self.0.lock().iter().filter_map(Weak::upgrade) {
+            let mut counts = counts.lock();
+            let count = counts.entry(thread::current().id()).or_default();
+            count.epochs_begun += step.epochs_begun;
+            count.records += step.records;
+        }
     }
 }

@@ -25,7 +25,7 @@ pub enum BatchNormError {
     Unordered(String),
     /// A layer ran, but kept nothing of its input.
     #[error(
-        "batch-norm layer `{0}` cannot be measured, because its momentum is 0, its input is not on the batch's \
+        "batch-norm layer `{0}` cannot be measured, because its momentum is 0 or too small for its type, its input is not on the batch's \
          device, or its batches have no weight: freeze it to keep its statistics"
     )]
     Unmeasurable(String),

@@ -23,6 +23,13 @@ pub(super) struct Layer {
     pub statistics: Statistics,
 }
 
+impl Layer {
+    /// The largest number that its type holds.
+    pub fn largest(&self) -> f64 {
+        self.dtype.finfo().map_or(f64::MAX, |info| info.max)
+    }
+}
+
 /// The model's batch-norm layers, in the order of declaration.
 pub(super) fn read<M: Module>(model: &M) -> Vec<Layer> {
     let mut layers = Vec::new();

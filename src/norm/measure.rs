@@ -85,7 +85,7 @@ impl<M: Module, B> Measurement<'_, M, B> {
                         .mean
                         .iter()
                         .chain(&new[layer].variance)
-                        .all(|value| value.is_finite())
+                        .all(|value| value.abs() <= self.layers[layer].largest())
                     {
                         return Err(self.verdict(BatchNormError::NotFinite, layer));
                     }
@@ -101,6 +101,7 @@ impl<M: Module, B> Measurement<'_, M, B> {
             }
         };
 
+        self.probe.sweep();
         if measured.is_empty() {
             return Err(Stop::Verdict(BatchNormError::NotReached));
         }
@@ -144,30 +145,27 @@ impl<M: Module, B> Measurement<'_, M, B> {
         bar.set_position(stage_end);
 
         // A layer that the first batch did not reach has no momentum yet.
-        self.learn_momenta(|momenta, _| {
-            active.iter().any(|&layer| moments[layer].weight > 0.0 && momenta[layer].is_none())
+        self.learn_momenta(|probe, _| {
+            active.iter().any(|&layer| moments[layer].weight > 0.0 && !probe.knows_momentum(layer))
         })?;
         let pool = |&layer: &usize| {
-            let mine = moments[layer]
-                .to_words(self.probe.momenta[layer].filter(|&momentum| momentum != 0.0));
+            let mine =
+                moments[layer].to_words(self.probe.momentum(layer, moments[layer].first_mean()));
             Ok(Moments::from_words(channels(layer), &self.comm.all_gather(&mine)?))
         };
         active.iter().map(pool).collect()
     }
 
-    /// Runs whole passes while `goes_on` says so, given the momenta and the number of passes so far.
-    fn learn_momenta(
-        &mut self,
-        goes_on: impl Fn(&[Option<f64>], usize) -> bool,
-    ) -> Result<(), Stop> {
-        if !goes_on(&self.probe.momenta, 0) {
+    /// Runs whole passes while `goes_on` says so, given the probe and the number of passes so far.
+    fn learn_momenta(&mut self, goes_on: impl Fn(&Probe<M>, usize) -> bool) -> Result<(), Stop> {
+        if !goes_on(&self.probe, 0) {
             return Ok(());
         }
         (self.read)(&mut |reading| {
             for (passes, batch) in (1..).zip(reading) {
                 let (batch, _) = batch?;
                 self.probe.learn_momenta(|model| (self.forward)(model, batch));
-                if !goes_on(&self.probe.momenta, passes) {
+                if !goes_on(&self.probe, passes) {
                     break;
                 }
             }

@@ -47,6 +47,10 @@ impl Moments {
         }
     }
 
+    pub fn first_mean(&self) -> f64 {
+        self.channels.first().map_or(0.0, |channel| channel.mean)
+    }
+
     /// The form in which moments go to other workers, given that each batch's mean and variance
     /// came multiplied by `scale`. Without one, nothing was seen.
     pub fn to_words(&self, scale: Option<f64>) -> Vec<u64> {

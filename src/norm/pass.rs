@@ -168,18 +168,18 @@ impl BatchNormPassConfig {
         if records == 0 {
             return Ok(Err(BatchNormError::NoData));
         }
-        let (worker, workers, device) =
-            (comm.worker(), comm.team.workers(), training_device(model));
-        let sample = || {
-            Sample::new(
+        let (workers, own_batches) = (comm.team.workers(), self.passes == Passes::Single);
+        let deal = || {
+            Sample::deal(
                 loader,
                 self.max_samples,
-                self.passes == Passes::Single,
-                worker,
+                own_batches,
+                comm.team.local_workers(),
                 workers,
-                &device,
+                &training_device(model),
             )
         };
+        let sample = comm.dealt(|| Ok(deal()?))?;
         let weighed = |batch: Result<_, _>| {
             batch
                 .map(|(batch, records)| (weigh(&batch, records), batch))
@@ -189,13 +189,13 @@ impl BatchNormPassConfig {
         let copy =
             copy.filter(|_| self.passes == Passes::LayerByLayer && self.max_samples < usize::MAX);
         let held: Vec<_> = if copy.is_some() {
-            sample()?.batches().map(weighed).collect::<Result<_, _>>()?
+            sample.batches().map(weighed).collect::<Result<_, _>>()?
         } else {
             Vec::new()
         };
         let read = |each: &mut dyn FnMut(Reading<B>) -> Result<(), Stop>| match copy {
             Some(copy) => each(&mut held.iter().map(|(batch, weight)| Ok((copy(batch), *weight)))),
-            None => each(&mut sample()?.batches().map(weighed)),
+            None => each(&mut sample.batches().map(weighed)),
         };
         let probe = Probe::new(model, layers, has_gradients);
         match (Measurement {

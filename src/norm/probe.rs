@@ -3,14 +3,16 @@
 //! Burn shows neither those nor the momentum `m`, only `running ← (1 − m)·running + m·batch`.
 //! Starting from zero, a forward pass leaves `m·batch`. One from a huge mean gives `m`.
 
-use burn::module::Module;
+use burn::{module::Module, tensor::Tensor};
 
 use super::{
     layers::{self, Layer, Statistics},
     order::Order,
     trace::Trace,
 };
-use crate::params::{replica, with_stand_ins};
+use crate::params::{replica, training_device, with_stand_ins};
+
+const PASSES_PER_SWEEP: usize = 16;
 
 pub(super) struct Probe<'a, M> {
     model: M,
@@ -18,7 +20,9 @@ pub(super) struct Probe<'a, M> {
     trace: Trace,
     /// The layers in training mode. Dropout and all others run as at inference.
     active: Vec<usize>,
-    pub momenta: Vec<Option<f64>>,
+    /// What a pass has left of a huge mean, in the first channel of each layer.
+    remains: Vec<Option<f64>>,
+    passes: usize,
     pub order: Order,
 }
 
@@ -32,7 +36,8 @@ impl<'a, M: Module> Probe<'a, M> {
             layers,
             trace,
             active: Vec::new(),
-            momenta: vec![None; layers.len()],
+            remains: vec![None; layers.len()],
+            passes: 0,
             order: Order::new(layers.len()),
         }
     }
@@ -56,9 +61,30 @@ impl<'a, M: Module> Probe<'a, M> {
 
     pub fn learn_momenta(&mut self, forward: impl FnOnce(&M)) {
         for (index, Statistics { mean, .. }) in self.forward_from(huge, false, forward) {
-            let layer = &self.layers[index];
-            self.momenta[index] = Some(shortest_decimal(1.0 - mean[0] / huge(layer), layer));
+            self.remains[index] = Some(mean[0]);
         }
+    }
+
+    pub fn knows_momentum(&self, layer: usize) -> bool {
+        self.remains[layer].is_some()
+    }
+
+    /// A layer's momentum, given what a batch adds to its first mean. `None` if it is unknown, or too
+    /// small to be told from its neighbours in the layer's type.
+    pub fn momentum(&self, index: usize, added: f64) -> Option<f64> {
+        let layer = &self.layers[index];
+        let tolerance = layer.dtype.finfo().map_or(0.0, |info| info.epsilon) / 2.0;
+        let measured = 1.0 - (self.remains[index]? - added) / huge(layer);
+        // A mean that is not finite is reported as that.
+        (measured.is_nan() || measured > 16.0 * tolerance)
+            .then(|| shortest_decimal(measured, tolerance))
+    }
+
+    /// Autodiff keeps a node for every operation, also without gradients, until some backward pass.
+    pub fn sweep(&self) {
+        drop(
+            Tensor::<1>::zeros([1], &training_device(&self.model)).require_grad().sum().backward(),
+        );
     }
 
     fn forward_from(
@@ -78,6 +104,11 @@ impl<'a, M: Module> Probe<'a, M> {
         self.order
             .note(&self.trace.follow(stop_early.then_some(&self.active), || forward(&self.model)));
 
+        self.passes += 1;
+        if self.passes.is_multiple_of(PASSES_PER_SWEEP) {
+            self.sweep();
+        }
+
         let mut found = layers::statistics(&self.model, &self.active);
         found.retain(|(_, statistics)| {
             statistics.variance.first().is_some_and(|first| first.to_bits() != (-0.0_f64).to_bits())
@@ -88,14 +119,12 @@ impl<'a, M: Module> Probe<'a, M> {
 
 /// A power of two that dwarfs any mean, and that the layer's type holds.
 fn huge(layer: &Layer) -> f64 {
-    let largest = layer.dtype.finfo().map_or(f64::MAX, |info| info.max);
-    largest.log2().floor().min(100.0).exp2()
+    layer.largest().log2().floor().min(100.0).exp2()
 }
 
 /// The momentum that the user most likely typed. Measured as `1 − (1 − m)`, a small one has lost
 /// digits, and that error would scale every mean.
-fn shortest_decimal(measured: f64, layer: &Layer) -> f64 {
-    let tolerance = layer.dtype.finfo().map_or(0.0, |info| info.epsilon) / 2.0;
+fn shortest_decimal(measured: f64, tolerance: f64) -> f64 {
     (0..16)
         .map(|digits| 10_f64.powi(digits))
         .map(|scale| (measured * scale).round() / scale)

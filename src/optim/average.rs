@@ -46,6 +46,14 @@ impl WeightAverage {
         Self::Window { fraction, min_steps: 1, max_steps: usize::MAX }
     }
 
+    pub(super) fn buffers(self) -> usize {
+        match self {
+            Self::Ema { .. } => 1,
+            Self::Mean { .. } => 2,
+            Self::Window { .. } => 3,
+        }
+    }
+
     pub(super) fn check(self) -> Result<(), UpdaterError> {
         match self {
             Self::Ema { decay, .. } => Limit::Fraction.check("decay", decay),
@@ -68,13 +76,7 @@ pub(crate) struct Shares {
 }
 
 impl Shares {
-    pub fn new(average: Option<WeightAverage>, values: [f64; 3]) -> Self {
-        let buffers = match average {
-            None => 0,
-            Some(WeightAverage::Ema { .. }) => 1,
-            Some(WeightAverage::Mean { .. }) => 2,
-            Some(WeightAverage::Window { .. }) => 3,
-        };
+    pub fn new(buffers: usize, values: [f64; 3]) -> Self {
         Self { values, buffers }
     }
 
@@ -87,18 +89,33 @@ impl Shares {
     }
 }
 
-/// The steps that a parameter has taken, and how many of them each buffer of its average stands for.
+/// What a parameter has been through.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
+    /// The steps in which it had a gradient.
     pub steps: usize,
+    /// Those, and with an average all other steps of the model too.
+    pub ticks: usize,
+    /// The buffers of its average, and the ticks that each stands for.
+    pub averages: usize,
     pub held: [usize; 3],
 }
 
 impl Tally {
-    /// Counts a step.
-    pub fn advance(&mut self, average: Option<WeightAverage>) -> Shares {
-        let earlier = self.steps;
-        self.steps += 1;
+    /// Another kind of average starts afresh.
+    pub fn keep(&mut self, average: Option<WeightAverage>) {
+        let averages = average.map_or(0, WeightAverage::buffers);
+        if std::mem::replace(&mut self.averages, averages) != averages {
+            self.held = [0; 3];
+        }
+    }
+
+    /// Counts a tick, which is a step if it `trains`.
+    pub fn advance(&mut self, average: Option<WeightAverage>, trains: bool) -> Shares {
+        self.keep(average);
+        let earlier = self.ticks;
+        self.ticks += 1;
+        self.steps += usize::from(trains);
         let window_ends = match average {
             None => return Shares::default(),
             Some(WeightAverage::Ema { decay, warm_up }) => {
@@ -108,7 +125,7 @@ impl Tally {
                 } else {
                     decay.min(earlier as f64 / (earlier as f64 + warm_up as f64))
                 };
-                return Shares::new(average, [1.0 - keep, 0.0, 0.0]);
+                return Shares::new(self.averages, [1.0 - keep, 0.0, 0.0]);
             }
             Some(WeightAverage::Mean { skip }) => {
                 if earlier <= skip {
@@ -118,7 +135,7 @@ impl Tally {
             }
             Some(WeightAverage::Window { fraction, min_steps, max_steps }) => {
                 self.held[0] + self.held[1] + 1
-                    >= ((fraction * self.steps as f64) as usize).clamp(min_steps, max_steps)
+                    >= ((fraction * self.ticks as f64) as usize).clamp(min_steps, max_steps)
             }
         };
         let [recent, merged, previous] = &mut self.held;
@@ -131,7 +148,7 @@ impl Tally {
         if window_ends {
             (*previous, shares[2]) = (std::mem::take(merged), 1.0);
         }
-        Shares::new(average, shares)
+        Shares::new(self.averages, shares)
     }
 
     /// The weight of each buffer in the average, for those that have any.

@@ -73,7 +73,7 @@ impl UpdaterConfig {
         NotNegative.check("decoupled_decay", self.decoupled_decay)?;
         NotNegative.check("l1", self.l1)?;
         crate::params::retain_freed_memory();
-        Ok(FusedOptimizer { config: self.clone() })
+        Ok(FusedOptimizer { config: self.clone(), slots: self.rule.at(1, 0.0).slots() })
     }
 
     pub(super) fn total_decoupled_decay(&self) -> f64 {

@@ -2,7 +2,7 @@
 
 use burn::tensor::{DType, Tensor};
 
-use super::{average::Tally, step::Step};
+use super::{WeightAverage, average::Tally, step::Step};
 
 /// What is kept for a dense parameter. Buffers are flat, in `f64` for such weights and else in `f32`.
 #[derive(Clone, Default)]
@@ -23,25 +23,50 @@ fn cast<const D: usize>(tensor: Tensor<D>, dtype: DType) -> Tensor<D> {
 }
 
 impl Dense {
-    /// Whether this is the state of such a weight, with so many buffers.
-    pub fn suits<const D: usize>(&self, weight: &Tensor<D>, buffers: usize) -> bool {
-        let len = weight.shape().num_elements();
-        self.buffers.len() == buffers
-            && self
-                .buffers
-                .first()
-                .or(self.residual.as_ref())
-                .is_none_or(|buffer| buffer.dims() == [len])
+    /// A parameter that has never changed is its own average, and needs no buffers.
+    pub fn is_untouched(&self) -> bool {
+        self.tally.steps == 0 && self.buffers.is_empty()
     }
 
-    pub fn zeros<const D: usize>(weight: &Tensor<D>, buffers: usize) -> Self {
-        let zeros = |_| {
-            Tensor::zeros(
-                [weight.shape().num_elements()],
-                (&weight.device(), precision(weight.dtype())),
-            )
-        };
-        Self { buffers: (0..buffers).map(zeros).collect(), ..Self::default() }
+    /// Makes this the state of `weight`, under a rule with so many slots and the given average. What
+    /// was kept for another shape, rule or average starts afresh, and the rest stays.
+    pub fn fit<const D: usize>(
+        &mut self,
+        weight: &Tensor<D>,
+        slots: usize,
+        average: Option<WeightAverage>,
+    ) {
+        let len = weight.shape().num_elements();
+        if self
+            .buffers
+            .first()
+            .or(self.residual.as_ref())
+            .is_some_and(|buffer| buffer.dims() != [len])
+        {
+            *self = Self::default();
+        }
+        let had = self.tally.averages.min(self.buffers.len());
+        self.tally.keep(average);
+        if (self.buffers.len() - had, had) == (slots, self.tally.averages) {
+            return;
+        }
+        let precision = precision(weight.dtype());
+        let zeros = |_| Tensor::zeros([len], (&weight.device(), precision));
+        let mut averages = self.buffers.split_off(self.buffers.len() - had);
+        if self.buffers.len() != slots {
+            (self.buffers, self.tally.steps) = ((0..slots).map(zeros).collect(), 0);
+        }
+        if had != self.tally.averages {
+            let so_far = |zeros: Tensor<1>| {
+                if self.tally.held == [0; 3] {
+                    zeros
+                } else {
+                    zeros + flat(cast(weight.clone(), precision))
+                }
+            };
+            averages = (0..self.tally.averages).map(zeros).map(so_far).collect();
+        }
+        self.buffers.extend(averages);
     }
 
     pub fn update<const D: usize>(

@@ -19,6 +19,8 @@ use super::{
 #[derive(Clone, Debug)]
 pub struct FusedOptimizer {
     pub(super) config: UpdaterConfig,
+    /// The buffers of state that the rule has.
+    pub(super) slots: usize,
 }
 
 /// What a [`FusedOptimizer`] keeps for one parameter.
@@ -26,7 +28,7 @@ pub struct FusedOptimizer {
 pub struct FusedState(Kept);
 
 #[derive(Clone)]
-enum Kept {
+pub(super) enum Kept {
     Dense(Dense),
     Sparse(Version),
 }
@@ -42,46 +44,50 @@ impl Optimizer for FusedOptimizer {
         state: Option<FusedState>,
     ) -> (Tensor<D>, Option<FusedState>) {
         let (config, request) = (&self.config, Request::current());
-        let (dense, version) = match state {
-            Some(FusedState(Kept::Dense(dense))) => (Some(dense), None),
-            Some(FusedState(Kept::Sparse(version))) => (None, Some(version)),
-            None => (None, None),
-        };
+        let mut kept = state.map_or_else(|| Kept::Dense(Dense::default()), |state| state.0);
+        match (&mut kept, request) {
+            (_, Request::Train { .. } | Request::Track) => {}
+            (Kept::Dense(state), request) if state.is_untouched() => {
+                if let Request::Idle = request {
+                    state.tally.advance(config.average, false);
+                }
+                return (weight, Some(FusedState(kept)));
+            }
+            _ => {}
+        }
         if let Some(table) = sparse::offered() {
-            let version = table.serve(config, request, lr, grad.into_data(), version);
+            let version = table.serve(self, request, lr, &weight.device(), grad.into_data(), kept);
             return (weight, Some(FusedState(Kept::Sparse(version))));
         }
 
-        let step_from = |mut tally: Tally| {
-            let shares = tally.advance(config.average);
-            (Step::new(config, tally.steps, lr, shares), tally)
+        let mut state = match kept {
+            Kept::Dense(state) => state,
+            Kept::Sparse(version) => version.to_dense(self, &weight.device()),
         };
-        let mut dense = dense.unwrap_or_default();
-        let (mut step, mut tally) = step_from(dense.tally);
-        // State of another rule or shape starts afresh, as in Burn's optimizers.
-        if !dense.suits(&weight, step.slots()) {
-            if let Request::ReadAverage | Request::ResetMomentum = request {
-                return (weight, None);
+        state.fit(&weight, self.slots, config.average);
+        let mut next_step = |trains| {
+            let shares = state.tally.advance(config.average, trains);
+            Step { trains, ..Step::new(config, state.tally.steps.max(1), lr, shares) }
+        };
+        let weight = match request {
+            Request::Train { scale } => {
+                let step = Step { scale, ..next_step(true) };
+                state.update(&step, weight, grad)
             }
-            dense = Dense::zeros(&weight, step.slots());
-            (step, tally) = step_from(dense.tally);
-        }
-        match request {
-            Request::Train { scale } => step.scale = scale,
-            Request::Track => step.trains = false,
+            Request::Idle | Request::Track => {
+                let step = next_step(false);
+                drop(state.update(&step, weight.clone(), grad));
+                weight
+            }
+            Request::ReadAverage => state.average(self.slots, weight),
             Request::ResetMomentum => {
-                dense
-                    .buffers
-                    .first_mut()
-                    .filter(|_| config.rule.has_momentum())
-                    .into_iter()
-                    .for_each(|momentum| *momentum = momentum.zeros_like());
-                return (weight, Some(FusedState(Kept::Dense(dense))));
+                if config.rule.has_momentum() {
+                    state.buffers[0] = state.buffers[0].zeros_like();
+                }
+                weight
             }
-            Request::ReadAverage => return (dense.average(step.kernel.slots(), weight), None),
-        }
-        dense.tally = tally;
-        (dense.update(&step, weight, grad), Some(FusedState(Kept::Dense(dense))))
+        };
+        (weight, Some(FusedState(Kept::Dense(state))))
     }
 
     fn to_device<const D: usize>(mut state: FusedState, device: &Device) -> FusedState {
@@ -101,6 +107,8 @@ impl Optimizer for FusedOptimizer {
     }
 }
 
+const COUNTS: [&str; 6] = ["steps", "ticks", "averages", "recent", "merged", "previous"];
+
 // By hand, because Burn's derive needs its internal crates in scope.
 impl RecordState for FusedState {
     fn state_flatten(&self, prefix: &str, out: &mut StateSink) {
@@ -116,16 +124,23 @@ impl RecordState for FusedState {
                 *tally
             }
         };
-        out.push_scalar(prefix, "steps", tally.steps.into());
-        for (index, &held) in tally.held.iter().enumerate() {
-            out.push_scalar(prefix, &format!("averaged.{index}"), held.into());
+        let Tally { steps, ticks, averages, held: [recent, merged, previous] } = tally;
+        for (name, count) in
+            COUNTS.into_iter().zip([steps, ticks, averages, recent, merged, previous])
+        {
+            out.push_scalar(prefix, name, count.into());
         }
     }
 
     fn state_unflatten(prefix: &str, src: &mut StateSource, device: &Device) -> Option<Self> {
-        let mut count = |name: &str| src.take_scalar(prefix, name)?.try_into().ok();
-        let held = [count("averaged.0")?, count("averaged.1")?, count("averaged.2")?];
-        let tally = Tally { steps: count("steps")?, held };
+        let [steps, ticks, averages, recent, merged, previous] =
+            COUNTS.map(|name| src.take_scalar(prefix, name)?.try_into().ok());
+        let tally = Tally {
+            steps: steps?,
+            ticks: ticks?,
+            averages: averages?,
+            held: [recent?, merged?, previous?],
+        };
         if let Some(version) = Version::load(prefix, src, tally) {
             return Some(Self(Kept::Sparse(version)));
         }

@@ -9,7 +9,9 @@ use crate::params::set_during;
 pub(super) enum Request {
     /// Train, with the gradient multiplied by `scale`.
     Train { scale: f64 },
-    /// Only add the tensor to its average.
+    /// Add a parameter that has no gradient to its average.
+    Idle,
+    /// Add a statistic, which changes by itself, to its average.
     Track,
     /// Return the average in place of the tensor.
     ReadAverage,

@@ -96,7 +96,7 @@ impl ScheduleConfig {
                     .try_for_each(|length| Positive.check("the distance to the next piece", length))
             }
         }?;
-        Ok(Schedule { config: self.clone(), steps: 0, samples: 0, odometer: None })
+        Ok(Schedule { config: self.clone(), steps: 0, samples: 0, epochs_begun: 0, odometer: None })
     }
 
     fn rate_at(&self, x: usize) -> LearningRate {
@@ -124,12 +124,13 @@ pub struct Schedule {
     config: ScheduleConfig,
     steps: usize,
     samples: usize,
+    epochs_begun: usize,
     odometer: Option<Odometer>,
 }
 
 impl Schedule {
-    /// Takes samples and epochs from the last batch that `loader`, or a worker's share of it, has
-    /// delivered. That is exact for batches of any size and any number of workers.
+    /// Counts the samples and epochs that `loader` delivers from now on, through any share or slice.
+    /// That is exact for batches of any size and any number of workers.
     #[must_use]
     pub fn following<O: 'static>(self, loader: &BlockLoader<O>) -> Self {
         Self { odometer: Some(loader.odometer()), ..self }
@@ -137,13 +138,15 @@ impl Schedule {
 
     /// The rate of the next step, which has the given number of samples.
     pub fn step_with(&mut self, samples: usize) -> LearningRate {
-        let reading = self.odometer.as_ref().and_then(Odometer::read);
+        let delivered = self.odometer.as_ref().map(Odometer::take);
         self.samples =
-            reading.map_or(self.samples.saturating_add(samples), |reading| reading.records);
+            self.samples.saturating_add(delivered.map_or(samples, |delivered| delivered.records));
+        self.epochs_begun += delivered.unwrap_or_default().epochs_begun;
         let x = match self.config.clock {
             Clock::Steps => self.steps,
             Clock::Samples { .. } => self.samples,
-            Clock::Epochs { steps } => reading.map_or(self.steps / steps, |reading| reading.epoch),
+            Clock::Epochs { .. } if delivered.is_some() => self.epochs_begun.saturating_sub(1),
+            Clock::Epochs { steps } => self.steps / steps,
         };
         self.steps += 1;
         self.config.rate_at(x)
@@ -163,11 +166,11 @@ impl LrScheduler for Schedule {
         LrSchedulerRecord::new()
             .with_scalar("steps", self.steps)
             .with_scalar("samples", self.samples)
+            .with_scalar("epochs", self.epochs_begun)
     }
 
     fn load_record(&mut self, record: LrSchedulerRecord) {
-        if let Some(counts) = record.scalar("steps").zip(record.scalar("samples")) {
-            (self.steps, self.samples) = counts;
-        }
+        [self.steps, self.samples, self.epochs_begun] =
+            ["steps", "samples", "epochs"].map(|count| record.scalar(count).unwrap_or(0));
     }
 }

@@ -12,6 +12,10 @@ use crate::params::with_stand_ins;
 
 pub(super) type Statistics = Vec<Param<Tensor<1>>>;
 
+pub(super) fn is_one(field: &str, container: &str) -> bool {
+    container == "Struct:BatchNorm" && field.starts_with("running_")
+}
+
 pub(super) fn read(model: &impl Module) -> Statistics {
     let of = |model| {
         let mut walk = Walk::default();
@@ -19,7 +23,7 @@ pub(super) fn read(model: &impl Module) -> Statistics {
         walk.statistics
     };
     // Only `valid` applies what the last batch has parked, and most models can do without it.
-    if of(model).is_empty() { Vec::new() } else { of(&model.valid()) }
+    if of(model).is_empty() { Vec::new() } else { of(&with_stand_ins(|| model.valid())) }
 }
 
 /// Clones of `model` change with it.
@@ -39,7 +43,7 @@ struct Walk {
 impl Walk {
     fn enter(&mut self, name: &str, container: &str) {
         self.path.push(xxh3_64_with_seed(name.as_bytes(), self.path.last().copied().unwrap_or(0)));
-        self.at_statistic = container == "Struct:BatchNorm" && name.starts_with("running_");
+        self.at_statistic = is_one(name, container);
     }
 
     fn exit(&mut self) {

@@ -22,9 +22,9 @@ pub(crate) struct Step {
     pub trains: bool,
     /// What clipping by norm multiplies the gradient by.
     pub scale: f64,
-    clip: [f64; 2],
-    l2: f64,
-    retained: f64,
+    pub(super) clip: [f64; 2],
+    pub(super) l2: f64,
+    pub(super) retained: f64,
     /// How far L1 moves a weight.
     pub shrink: f64,
     pub(super) shares: Shares,

@@ -124,25 +124,47 @@ impl WholeModel {
     ) -> M {
         let scale =
             self.clip_norm.map_or(1.0, |limit| (limit / global_norm(&model, &mut grads)).min(1.0));
-        let model = Request::Train { scale }.during(|| update(model, optimizer, grads));
-        if self.average.is_some() {
+        let idle = self.average.map(|_| mirror(&model, &grads));
+        let mut model = Request::Train { scale }.during(|| update(model, optimizer, grads));
+        if let Some(idle) = idle {
+            if !idle.is_empty() {
+                model = Request::Idle.during(|| optimizer.step(0.0, model, idle));
+            }
             Request::Track.during(|| visit_all(optimizer, statistics::read(&model)));
         }
         model
     }
 }
 
-/// Takes a step that reaches every parameter, because each is given itself as its gradient.
+/// Takes a step that reaches every parameter.
 fn visit_all<M: Module>(optimizer: &mut ModuleOptimizer, model: M) -> M {
-    struct Mirror(GradientsParams);
-    impl ModuleVisitor for Mirror {
+    let grads = mirror(&model, &GradientsParams::new());
+    optimizer.step(0.0, model, grads)
+}
+
+/// Each parameter that `grads` lacks as its own gradient, because Burn passes over those without one.
+fn mirror(model: &impl Module, grads: &GradientsParams) -> GradientsParams {
+    struct Mirror<'a> {
+        given: &'a GradientsParams,
+        mirrored: GradientsParams,
+        at_statistic: bool,
+    }
+    impl ModuleVisitor for Mirror<'_> {
+        fn enter_module(&mut self, name: &str, container: &str) {
+            self.at_statistic = statistics::is_one(name, container);
+        }
+
         fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-            if param.dtype().is_float() {
-                self.0.register(param.id, param.val().without_autodiff());
+            if !self.at_statistic
+                && self.given.get::<D>(param.id).is_none()
+                && param.dtype().is_float()
+                && param.is_autodiff()
+            {
+                self.mirrored.register(param.id, param.val().without_autodiff());
             }
         }
     }
-    let mut grads = Mirror(GradientsParams::new());
-    with_stand_ins(|| model.visit(&mut grads));
-    optimizer.step(0.0, model, grads.0)
+    let mut mirror = Mirror { given: grads, mirrored: GradientsParams::new(), at_statistic: false };
+    with_stand_ins(|| model.visit(&mut mirror));
+    mirror.mirrored
 }

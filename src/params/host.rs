@@ -114,7 +114,7 @@ impl ModuleMapper for Take<'_> {
         let role = self.listings.next().map(|listing| listing.role);
         let role = role.filter(|&role| role == Role::Opaque || tracked == (role == Role::Trained));
         let role =
-            role.expect("a replica must stay in training mode, with the same parameters frozen");
+            role.expect("a replica must stay in training mode, with the same parameters frozen for the whole epoch");
         if !self.wanted.contains(&role) {
             self.origins.push(None);
             return param;

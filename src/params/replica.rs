@@ -29,7 +29,10 @@ pub(crate) fn replica<M: Module>(model: &M) -> M {
     let device = device(model);
     match device.gradient_checkpointing_strategy() {
         None | Some(GradientCheckpointingStrategy::Disabled) => model.valid().train(),
-        Some(_) => super::with_stand_ins(|| model.valid().map(&mut TrainCheckpointed(device))),
+        Some(_) => {
+            let copy = model.valid();
+            super::with_stand_ins(|| copy.map(&mut TrainCheckpointed(device)))
+        }
     }
 }
 

@@ -9,7 +9,8 @@ thread_local! {
     static WANTED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Has the visitors and mappers that `work` runs shown stand-ins.
+/// Has the visitors and mappers that `work` runs shown stand-ins. A copy that it makes with
+/// `valid` shares its table, and is only good for looking at.
 pub(crate) fn with_stand_ins<T>(work: impl FnOnce() -> T) -> T {
     set_during(&WANTED, true, work).0
 }

@@ -82,7 +82,7 @@ pub enum SyncMethod {
 /// The settings of [`SyncMethod::BlockMomentum`].
 #[derive(Config, Debug)]
 pub struct BlockMomentumConfig {
-    /// By default `1 − 1/N` for `N` workers, but at most 0.6, above which AdamW suffers.
+    /// By default `1 − 1/N` for `N` workers, but at most 0.5, above which AdamW suffers.
     pub momentum: Option<f64>,
     /// The factor on the mean change. CNTK's block learning rate is this over `(1 − momentum)·N`.
     #[config(default = 1.0)]
@@ -104,7 +104,7 @@ pub enum MomentumForm {
     Cntk,
 }
 
-const MAX_DEFAULT_MOMENTUM: f64 = 0.6;
+const MAX_DEFAULT_MOMENTUM: f64 = 0.5;
 
 impl BlockMomentumConfig {
     /// Sets the momentum as CNTK does, by the samples after which it has fallen to `1/e`, given
@@ -129,14 +129,14 @@ impl SyncMethod {
         Self::BlockMomentum(BlockMomentumConfig::new())
     }
 
-    /// [`Self::DiLoCo`] with the paper's rate of 0.7, and a momentum that also suits short periods.
+    /// [`Self::DiLoCo`] with the paper's rate of 0.7, and a momentum of 0.6 that also suits short periods.
     pub fn diloco() -> Self {
-        Self::DiLoCo { rate: 0.7, momentum: 0.7 }
+        Self::DiLoCo { rate: 0.7, momentum: 0.6 }
     }
 
-    /// [`Self::Elastic`] with the paper's pull of 0.9.
+    /// [`Self::Elastic`] with a pull of 1. The paper's 0.9 lags where an epoch has few rounds.
     pub fn elastic() -> Self {
-        Self::Elastic { pull: 0.9 }
+        Self::Elastic { pull: 1.0 }
     }
 
     pub(super) fn mechanism(&self, workers: usize) -> Result<Mechanism, UpdaterError> {
@@ -147,28 +147,31 @@ impl SyncMethod {
                 nesterov,
             })))
         };
-        let (rule, rate) = match *self {
-            Self::Average | Self::AllReduce => return Ok(Mechanism::Mean),
-            Self::Elastic { pull } => {
-                return Limit::Positive
-                    .check("pull", pull)
-                    .and(Limit::Share.check("pull", pull))
-                    .map(|()| Mechanism::Elastic { pull });
-            }
-            Self::BlockMomentum(BlockMomentumConfig { momentum, rate, form }) => {
-                let momentum =
-                    momentum.unwrap_or((1.0 - 1.0 / workers as f64).min(MAX_DEFAULT_MOMENTUM));
-                if rate >= 2.0 {
-                    tracing::warn!("block momentum overshoots at a rate of {rate}");
+        let (rule, rate) =
+            match *self {
+                Self::Average | Self::AllReduce => return Ok(Mechanism::Mean),
+                Self::Elastic { pull } => {
+                    return Limit::Positive
+                        .check("pull", pull)
+                        .and(Limit::Share.check("pull", pull))
+                        .map(|()| {
+                            if workers > 1 { Mechanism::Elastic { pull } } else { Mechanism::Mean }
+                        });
                 }
-                (
-                    sgd(momentum, form == MomentumForm::Nesterov),
-                    if form == MomentumForm::Cntk { rate * (1.0 + momentum) } else { rate },
-                )
-            }
-            Self::DiLoCo { rate, momentum } => (sgd(momentum, true), rate),
-            Self::Outer { ref rule, rate } => (rule.clone(), rate),
-        };
+                Self::BlockMomentum(BlockMomentumConfig { momentum, rate, form }) => {
+                    let momentum =
+                        momentum.unwrap_or((1.0 - 1.0 / workers as f64).min(MAX_DEFAULT_MOMENTUM));
+                    if rate >= 2.0 {
+                        tracing::warn!("block momentum overshoots at a rate of {rate}");
+                    }
+                    (
+                        sgd(momentum, form == MomentumForm::Nesterov),
+                        if form == MomentumForm::Cntk { rate * (1.0 + momentum) } else { rate },
+                    )
+                }
+                Self::DiLoCo { rate, momentum } => (sgd(momentum, true), rate),
+                Self::Outer { ref rule, rate } => (rule.clone(), rate),
+            };
         Limit::Positive.check("the outer rate", rate)?;
         let config = UpdaterConfig::new(rule);
         config.build().map(|_| Mechanism::Outer { config, rate })

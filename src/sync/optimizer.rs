@@ -9,8 +9,8 @@ use burn::{
 
 use super::{SyncStatistics, Synced};
 use crate::{
-    comm::{Comm, WorkerError},
-    data::{self, DataError},
+    comm::{Comm, Failure, WorkerError},
+    data,
     optim::Updater,
 };
 
@@ -18,7 +18,7 @@ use crate::{
 /// See [`LocalSgdConfig::run`](super::LocalSgdConfig::run).
 ///
 /// Every worker must call [`finish_epoch`](Self::finish_epoch) equally often, however many steps it
-/// takes in between. Between steps, change a replica on all workers alike or not at all.
+/// takes in between. Change or freeze parameters only between epochs, and on all workers alike.
 pub struct SyncedOptimizer<'a, M> {
     pub(crate) comm: &'a Comm<'a>,
     pub(crate) synced: Synced<M>,
@@ -36,16 +36,19 @@ impl<M: Module> SyncedOptimizer<'_, M> {
         self.comm.team.workers()
     }
 
-    /// This worker's share of a loader that all workers have, on the replica's device.
+    /// This worker's share of a loader that all workers have, on the replica's device. Every
+    /// worker must call it.
     ///
     /// # Errors
     /// If it is a `BlockLoader` that cannot be shared among so many.
     pub fn share<B: 'static>(
         &self,
         loader: &dyn DataLoader<B>,
-    ) -> Result<Arc<dyn DataLoader<B>>, DataError> {
-        Ok(data::shares(loader, self.worker()..self.worker() + 1, self.workers(), &self.device)?
-            .swap_remove(0))
+    ) -> Result<Arc<dyn DataLoader<B>>, Failure> {
+        // Burn's loaders seed each slice from the one before, so threads must not race for them.
+        self.comm.dealt(|| {
+            Ok(data::shares(loader, self.comm.team.local_workers(), self.workers(), &self.device)?)
+        })
     }
 
     /// Updates the replica, and syncs if that is due. `samples` is what the loss is a mean over,

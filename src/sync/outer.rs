@@ -8,8 +8,8 @@ use crate::{
 
 pub(super) enum Outcome {
     Mean,
-    /// A round that was cut to a `fraction` of its period takes that fraction of the step that a
-    /// whole one would have led to, so that momentum does not run ahead of the data.
+    /// A round that was cut to a `fraction` of a whole one takes that fraction of the step that
+    /// one would have led to, so that momentum does not run ahead of the data.
     Outer {
         step: Step,
         fraction: f64,

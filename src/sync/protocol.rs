@@ -38,6 +38,9 @@ pub(crate) struct Synced<M> {
     /// The common model and the outer rule's state, once for the process.
     companions: Arc<Companions>,
     outer_steps: usize,
+    /// The most of a period that a round has had, which is less than all if epochs are shorter.
+    longest_round: f64,
+    is_in_epoch: bool,
     /// The steps that are still to be taken on the mean of all gradients.
     joint_steps: usize,
     mine: Report,
@@ -62,8 +65,10 @@ impl<M: Module> Synced<M> {
             config: config.clone(),
             mechanism: config.method.mechanism(workers)?,
             inventory: Inventory::new(&replica),
-            companions: Arc::default(),
+            companions: comm.shared(Companions::default)?,
             outer_steps: 0,
+            longest_round: 0.0,
+            is_in_epoch: false,
             joint_steps: if let SyncMethod::AllReduce = config.method {
                 usize::MAX
             } else {
@@ -79,7 +84,6 @@ impl<M: Module> Synced<M> {
         } else {
             replica
         };
-        let replica = synced.anchor_once_local(comm, replica)?;
         synced.restart_clock();
         Ok((replica, synced))
     }
@@ -94,6 +98,7 @@ impl<M: Module> Synced<M> {
         samples: usize,
     ) -> Result<M, WorkerError> {
         comm.check()?;
+        let model = self.open_epoch(comm, model)?;
         self.mine.samples += samples as u64;
         self.mine.steps += 1;
         self.mine.epoch_steps += 1;
@@ -116,7 +121,8 @@ impl<M: Module> Synced<M> {
         mut model: M,
         mut next_lr: impl FnMut() -> ModuleLearningRate,
     ) -> Result<M, WorkerError> {
-        self.mine.finished = true;
+        model = self.open_epoch(comm, model)?;
+        (self.is_in_epoch, self.mine.finished) = (false, true);
         let mut all = Report::default();
         while self.joint_steps > 0 && !all.finished {
             (model, all) = self.joint_step(comm, &mut next_lr, model, GradientsParams::new())?;
@@ -171,6 +177,15 @@ impl<M: Module> Synced<M> {
         self.ledger.clock = Instant::now();
     }
 
+    /// Takes up what has been done to the replicas since the last epoch.
+    fn open_epoch(&mut self, comm: &Comm, model: M) -> Result<M, WorkerError> {
+        if std::mem::replace(&mut self.is_in_epoch, true) {
+            return Ok(model);
+        }
+        self.inventory.refresh(&model);
+        self.anchor_once_local(comm, model)
+    }
+
     fn update(&mut self, lr: ModuleLearningRate, model: M, grads: GradientsParams) -> M {
         let Updater { optimizer, whole, .. } = &mut self.updater;
         whole.step(optimizer, model, grads, |model, optimizer, grads| {
@@ -221,9 +236,10 @@ impl<M: Module> Synced<M> {
             Mechanism::Outer { ref config, rate } if all.steps > 0 => {
                 self.outer_steps += 1;
                 let fraction = self.fraction_of_period(all.most_steps, all.most_samples).min(1.0);
+                self.longest_round = self.longest_round.max(fraction);
                 Outcome::Outer {
                     step: Step::new(config, self.outer_steps, rate, Default::default()),
-                    fraction,
+                    fraction: fraction / self.longest_round,
                 }
             }
             Mechanism::Elastic { pull } => Outcome::Elastic {
@@ -261,7 +277,8 @@ impl<M: Module> Synced<M> {
         self.stopped |= all.stopped;
     }
 
-    /// If local steps begin now, takes the replicas, which are equal, as the common model.
+    /// If steps are local, takes the replicas, which are equal, as the common model. The outer rule
+    /// keeps its state unless the parameters are others.
     fn anchor_once_local(&mut self, comm: &Comm, model: M) -> Result<M, WorkerError> {
         let slots = match &self.mechanism {
             _ if self.joint_steps > 0 => return Ok(model),
@@ -272,19 +289,25 @@ impl<M: Module> Synced<M> {
             Mechanism::Elastic { .. } => 0,
         };
         self.inventory.with_buffers(comm, model, CHANGING, Needed::All, |inventory, buffers| {
-            let of = |buffer: &TensorData| {
-                let zeros = TensorData::zeros::<f32, _>(buffer.shape().clone())
-                    .convert_dtype(buffer.dtype());
-                [buffer.clone()].into_iter().chain(std::iter::repeat_n(zeros, slots)).collect()
-            };
-            let each = buffers.iter().zip(inventory.listed(CHANGING));
-            let companions =
-                each.map(
-                    |(buffer, listing)| {
-                        if listing.role == Role::Trained { of(buffer) } else { Vec::new() }
-                    },
-                );
-            self.companions = comm.shared(|| Companions::new(companions.collect()))?;
+            comm.shared(|| {
+                let companions = &mut *self.companions.lock();
+                if companions.len() != buffers.len() {
+                    *companions = vec![Vec::new(); buffers.len()];
+                }
+                let each = companions.iter_mut().zip(&buffers).zip(inventory.listed(CHANGING));
+                for ((kept, buffer), listing) in each {
+                    kept.retain(|kept| {
+                        listing.role == Role::Trained
+                            && (kept.shape(), kept.dtype()) == (buffer.shape(), buffer.dtype())
+                    });
+                    if listing.role == Role::Trained {
+                        kept.resize_with(1 + slots, || {
+                            TensorData::full_dtype(buffer.shape().clone(), 0, buffer.dtype())
+                        });
+                        kept[0] = buffer.clone();
+                    }
+                }
+            })?;
             Ok(buffers)
         })
     }

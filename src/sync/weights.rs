@@ -44,6 +44,12 @@ impl Inventory {
         Self { dense, synced_steps: vec![0; sparse.len()], tables: sparse }
     }
 
+    /// Takes stock again, because parameters may have been frozen or thawed.
+    pub fn refresh(&mut self, replica: &impl Module) {
+        let synced_steps = std::mem::replace(self, Self::new(replica)).synced_steps;
+        self.synced_steps.iter_mut().zip(synced_steps).for_each(|(new, old)| *new = old);
+    }
+
     /// The buffers of the given roles, in order.
     pub fn listed<'a>(&'a self, roles: &'a [Role]) -> impl Iterator<Item = &'a Listing> {
         self.dense.iter().chain(&self.tables).filter(|listing| roles.contains(&listing.role))

@@ -112,11 +112,12 @@ impl<M: LearnerModel> Strategy<M> {
             })?;
             split.end();
             training_time += start.elapsed();
-            if let Some(loader) = &block_loader {
+            let interrupted = team.any(interrupter.should_stop());
+            if let Some(loader) = block_loader.as_ref().filter(|_| !interrupted) {
                 loader.set_epoch(loader.epoch() + 1);
             }
 
-            let stop = if team.any(interrupter.should_stop()) {
+            let stop = if interrupted {
                 Ok(true)
             } else {
                 self.review_epoch(components, &workers, &valid, epoch)
@@ -167,8 +168,9 @@ impl<M: LearnerModel> Strategy<M> {
         epoch: usize,
     ) -> Result<bool, TrainError> {
         self.validate(components, workers, valid, epoch)?;
-        if self.team.rank() != 0 {
-            return Ok(false);
+        let interrupted = self.team.any(components.interrupter.should_stop());
+        if interrupted || self.team.rank() != 0 {
+            return Ok(interrupted);
         }
         let TrainingComponents { event_processor, interrupter, event_store, .. } = components;
         interrupter.fail_on_error(event_processor.process_train(LearnerEvent::EndEpoch(epoch)));

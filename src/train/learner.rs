@@ -40,7 +40,7 @@ impl Updater {
 pub struct Managed<M> {
     model: M,
     whole: WholeModel,
-    /// The optimizer after its last step, because the `Learner` never gives it back.
+    /// The optimizer after the step that made this model, because the `Learner` never gives it back.
     latest: Arc<Mutex<Option<ModuleOptimizer>>>,
 }
 
@@ -50,7 +50,7 @@ impl<M: Module> Managed<M> {
         self.model
     }
 
-    /// As [`Updater::averaged`], at the learner's latest step. Gives `None` before its first.
+    /// As [`Updater::averaged`], as of this model's step. Gives `None` until the learner has taken one.
     pub fn averaged(&self) -> Option<M> {
         let optimizer = self.latest.lock().clone()?;
         Updater { optimizer, whole: self.whole, is_fused: true }.averaged(&self.model)
@@ -83,12 +83,14 @@ impl<M: LearnerModel> TrainStep for Managed<M> {
         lr: ModuleLearningRate,
         grads: GradientsParams,
     ) -> Self {
-        // State that a clone still shares would be copied.
-        *self.latest.lock() = None;
+        // State that is still shared is copied. That is due only if a copy besides the learner's is kept.
+        if Arc::strong_count(&self.latest) <= 2 {
+            *self.latest.lock() = None;
+        }
         self.model = self.whole.step(optimizer, self.model, grads, |model, optimizer, grads| {
             model.optimize(optimizer, lr, grads)
         });
-        *self.latest.lock() = self.whole.average.map(|_| optimizer.clone());
+        self.latest = Arc::new(Mutex::new(self.whole.average.map(|_| optimizer.clone())));
         self
     }
 

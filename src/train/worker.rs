@@ -98,9 +98,9 @@ impl<M: LearnerModel> Worker<M> {
         observer: &impl Observer<<M as TrainStep>::Output>,
     ) -> Result<Option<(GradientsParams, ModuleLearningRate, usize)>, Failure> {
         let (mut sum, mut lr, mut samples) = (GradientsAccumulator::new(), None, 0);
-        for batch in batches {
+        // All are read first, for a schedule that counts them.
+        for (batch, records) in batches.collect::<Result<Vec<_>, _>>().map_err(Into::into)? {
             comm.check()?;
-            let (batch, records) = batch.map_err(Into::into)?;
             samples += routine.counter.map_or(records, |count| count(&batch));
             let lr = lr.get_or_insert_with(|| self.schedule.step());
             let output = TrainStep::step(&self.model, batch);
@@ -148,7 +148,8 @@ pub(super) fn validate<M: LearnerModel>(
             }
         }
         if count == 0 {
-            return Ok(());
+            // Without a meeting, a worker that stalls would have no deadline.
+            return Ok(comm.shared(|| ()).map(drop)?);
         }
     }
 }

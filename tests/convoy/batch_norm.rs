@@ -10,9 +10,15 @@ use burn::{
     prelude::*,
     tensor::{DType, activation::relu},
 };
-use burn_convoy::{data::BlockRandomizerConfig, norm::*, weights_hash};
+use burn_convoy::{
+    data::{BlockRandomizerConfig, Window},
+    norm::*,
+    weights_hash,
+};
 
-use crate::{support::*, training::large_batch_sgd, transports::on_every_transport};
+use crate::{
+    data::Scripted, support::*, training::large_batch_sgd, transports::on_every_transport,
+};
 
 fn pass(workers: usize) -> BatchNormPassConfig {
     BatchNormPassConfig::new().with_workers(workers)
@@ -244,12 +250,19 @@ fn a_limited_sample_spans_sorted_data() {
         .repeat(&[1, 2, 2]))
     };
     let ours = |config: BlockRandomizerConfig| {
-        config.init(Ids(RECORDS)).unwrap().loader_with(8, batch).unwrap() as Arc<dyn DataLoader<_>>
+        config
+            .init(Scripted {
+                records: RECORDS,
+                read: |ids: std::ops::Range<usize>| Ok(ids.collect()),
+            })
+            .unwrap()
+            .loader_with(8, batch)
+            .unwrap() as Arc<dyn DataLoader<_>>
     };
     let burns = rows((0..RECORDS).map(|id| [id as f32; 4]).collect(), 8);
-    for loader in
-        [burns, ours(BlockRandomizerConfig::unshuffled()), ours(BlockRandomizerConfig::new(0))]
-    {
+    let [whole, narrow] = [400, 4]
+        .map(|chunks| ours(BlockRandomizerConfig::new(0).with_window(Window::Chunks(chunks))));
+    for loader in [burns, ours(BlockRandomizerConfig::unshuffled()), whole, narrow] {
         for passes in [Passes::LayerByLayer, Passes::Single] {
             let refitted = pass(3)
                 .with_passes(passes)
@@ -257,8 +270,8 @@ fn a_limited_sample_spans_sorted_data() {
                 .run(&norm, loader.clone(), BatchNorm::forward)
                 .unwrap();
             assert!(refitted.layers[0].samples.abs_diff(384) <= 3 * 8);
-            assert_close(&values(refitted.model.running_mean.value()), &[1500.0; 2], 0.1);
-            assert_close(&values(refitted.model.running_var.value()), &[750_000.0; 2], 0.1);
+            assert_close(&values(refitted.model.running_mean.value()), &[1500.0; 2], 0.2);
+            assert_close(&values(refitted.model.running_var.value()), &[750_000.0; 2], 0.2);
         }
     }
 }

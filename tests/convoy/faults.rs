@@ -109,3 +109,19 @@ fn ranks_that_cannot_reach_each_other_do_not_train_alone() {
     }
     again(&["OMPI_COMM_WORLD_SIZE=2"], "").unwrap();
 }
+
+#[test]
+fn workers_that_make_different_calls_are_told_so() {
+    fails_on_every_transport(2, &["is out of step"], |threads| {
+        local_sgd(threads, 4).run(
+            Net::new(0, &devices()[0]),
+            updater(Rule::sgd()),
+            |model, optimizer| {
+                if optimizer.worker() == 1 {
+                    optimizer.sum(1.0)?;
+                }
+                Ok(optimizer.finish_epoch(model, || 0.1)?)
+            },
+        )
+    });
+}

@@ -449,3 +449,27 @@ fn settings_out_of_range_are_refused() {
     );
     refused(SyncMethod::Elastic { pull: 1.5 }, "pull");
 }
+
+#[test]
+fn replicas_may_be_changed_and_thawed_between_epochs() {
+    let device = &devices()[0];
+    for method in all_methods() {
+        let one = || Param::from_tensor(Tensor::<1>::ones([1], device));
+        let ends = local_sgd(2, 1).with_method(method).run(
+            [one(), one().no_grad()],
+            updater(Rule::sgd()),
+            |mut model, optimizer| {
+                for _ in 0..2 {
+                    model = optimizer.step(1.0, model, GradientsParams::new(), 1)?;
+                    model = with_weights(
+                        optimizer.finish_epoch(model, || 1.0)?.unfreeze(),
+                        [0.0, 2.0].into_iter(),
+                    );
+                }
+                model = optimizer.step(1.0, model, GradientsParams::new(), 1)?;
+                Ok(weights(&optimizer.finish_epoch(model, || 1.0)?))
+            },
+        );
+        assert_eq!(ends.unwrap()[1], [0.0, 2.0]);
+    }
+}

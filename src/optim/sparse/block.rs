@@ -17,11 +17,12 @@ pub(super) fn lanes<E: Lane>(data: &TensorData) -> &[E] {
     if data.as_bytes().is_empty() { &[] } else { bytemuck::cast_slice(data.as_bytes()) }
 }
 
-pub(super) fn lanes_mut<E: Lane>(data: &mut TensorData) -> &mut [E] {
-    if data.num_elements() == 0 {
-        &mut []
-    } else {
-        data.as_mut_slice().expect("a table has one type")
+/// Not through `as_mut_slice`, which visits every element in a debug build.
+pub(super) fn with_lanes_mut<E: Lane>(data: &mut TensorData, change: impl FnOnce(&mut [E])) {
+    if data.num_elements() > 0 {
+        TensorData::with_bytes_mut([data], |mut bytes| {
+            change(bytemuck::cast_slice_mut(&mut bytes[0][..]))
+        });
     }
 }
 
@@ -144,15 +145,22 @@ impl Block {
         let (distinct, rows) = (&self.distinct, group_rows(self.width));
         let len = rows * self.width;
         let group_len = len * self.buffers;
-        parallel::for_each(
-            lanes_mut::<E>(&mut self.values).chunks_mut(GROUPS_PER_PIECE * group_len).enumerate(),
-            |(piece, groups)| {
-                for (index, group) in (piece * GROUPS_PER_PIECE..).zip(groups.chunks_mut(group_len))
-                {
-                    work(distinct, index * rows, &mut group.chunks_mut(len).collect::<Vec<_>>());
-                }
-            },
-        );
+        with_lanes_mut::<E>(&mut self.values, |values| {
+            parallel::for_each(
+                values.chunks_mut(GROUPS_PER_PIECE * group_len).enumerate(),
+                |(piece, groups)| {
+                    for (index, group) in
+                        (piece * GROUPS_PER_PIECE..).zip(groups.chunks_mut(group_len))
+                    {
+                        work(
+                            distinct,
+                            index * rows,
+                            &mut group.chunks_mut(len).collect::<Vec<_>>(),
+                        );
+                    }
+                },
+            );
+        });
     }
 
     /// Gives one buffer of the row at an index in [`Distinct::rows`]. Buffer 0 is the weights.

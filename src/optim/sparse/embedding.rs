@@ -6,7 +6,7 @@ use burn::{
         Param,
     },
     nn::Embedding,
-    tensor::{DType, Device, Int, Tensor},
+    tensor::{DType, Device, Int, Tensor, TensorData},
 };
 use parking_lot::Mutex;
 
@@ -90,15 +90,15 @@ impl SparseEmbedding {
                 panic!("the id {id} is outside an embedding of {} rows", table.rows)
             })
         };
+        self.queue.note_forward();
         let ids: Vec<_> = ids.into_data().iter().map(row).collect();
-        let (rows, block) = table.look_up(&ids);
-
-        let stand_in = self.stand_in.val();
-        let rows = Tensor::<2>::from_data(
-            rows.convert_dtype(table.dtype),
-            (&stand_in.device(), table.dtype),
+        let ((rows, block), stand_in) = (table.look_up(&ids), self.stand_in.val());
+        let rows = TensorData::from_bytes(
+            rows.convert_dtype(table.dtype).into_bytes(),
+            [batch, length, table.width],
+            table.dtype,
         );
-        let rows = rows.reshape([batch, length, table.width]);
+        let rows = Tensor::from_data(rows, (&stand_in.device(), table.dtype));
         if !stand_in.is_require_grad() {
             return rows;
         }
@@ -119,12 +119,21 @@ impl Module for SparseEmbedding {
     fn visit<V: ModuleVisitor>(&self, visitor: &mut V) {
         visitor.enter_module(FIELD, CONTAINER);
         if wants_stand_in::<V>() {
+            self.queue.claim();
             self.handle().offer(|| visitor.visit_float(&self.stand_in));
         } else {
-            // Made only if the visitor looks at it.
-            let (table, stand_in) = (self.version.snapshot(), &self.stand_in);
+            // Made only if the visitor looks at it. A loss that it goes into trains all rows.
+            let (this, table, stand_in) = (self.clone(), self.version.snapshot(), &self.stand_in);
             let shape = [table.rows, table.width].into();
-            let make = move |device: &Device, tracked| weights(&table, device, tracked);
+            let make = move |device: &Device, tracked| {
+                let rows = weights(&table, device, false);
+                let lookup = || Lookup {
+                    queue: this.queue,
+                    ids: table.all_rows(),
+                    caught_up: Arc::default(),
+                };
+                if tracked { lookup().track(this.stand_in.val(), rows) } else { rows }
+            };
             visitor.visit_float(&Param::uninitialized(
                 stand_in.id,
                 make,
@@ -169,11 +178,10 @@ impl Module for SparseEmbedding {
     }
 
     fn valid(&self) -> Self {
-        Self {
-            stand_in: self.stand_in.valid(),
-            version: self.version.clone(),
-            queue: Queue::default(),
-        }
+        // A clone applies the patch, which copies the table if the last version is still held.
+        let version =
+            if wants_stand_in::<()>() { self.version.alias() } else { self.version.clone() };
+        Self { stand_in: self.stand_in.valid(), version, queue: Queue::default() }
     }
 
     fn materialize(self) -> Self {

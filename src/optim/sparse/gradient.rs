@@ -5,7 +5,11 @@
 
 #![allow(deprecated, reason = "Burn 0.22 still ships NdArray")]
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    sync::Arc,
+};
 
 use burn::{
     backend::{
@@ -31,6 +35,8 @@ pub(super) const SLOTS: usize = 1 << 12;
 const MARK: f32 = (1 << 20) as f32;
 /// A gradient that has waited this many steps was thrown away.
 const STEPS_KEPT: usize = 16;
+/// So was one that nobody has come for after this many more backward passes.
+const UNCLAIMED_PASSES: usize = 64;
 
 /// A gradient for each of some ids, which may repeat.
 pub(super) struct RowGradients {
@@ -49,12 +55,14 @@ struct Waiting {
     entries: BTreeMap<usize, (usize, usize, RowGradients)>,
     pushes: usize,
     steps: usize,
+    /// The number of pushes when gradients were last collected, and after each backward pass since.
+    marks: VecDeque<usize>,
 }
 
 impl Queue {
     /// Gives the ticket.
     pub fn push(&self, gradients: RowGradients) -> TensorData {
-        let Waiting { entries, pushes, steps } = &mut *self.0.lock();
+        let Waiting { entries, pushes, steps, .. } = &mut *self.0.lock();
         let (slot, mut ticket) = (*pushes % SLOTS, vec![0.0; SLOTS]);
         entries.insert(slot, (*pushes, *steps, gradients));
         (*pushes, ticket[slot]) = (*pushes + 1, MARK);
@@ -90,6 +98,24 @@ impl Queue {
         Some(RowGradients { ids, values, caught_up: None })
     }
 
+    /// Notes that the tickets so far may have been collected.
+    pub fn claim(&self) {
+        let Waiting { pushes, marks, .. } = &mut *self.0.lock();
+        *marks = [*pushes].into();
+    }
+
+    /// Keeps the queue of a table that is run backward, but never trained, from growing.
+    pub fn note_forward(&self) {
+        let Waiting { entries, pushes, marks, .. } = &mut *self.0.lock();
+        if marks.back() != Some(pushes) {
+            marks.push_back(*pushes);
+        }
+        if marks.len() > UNCLAIMED_PASSES {
+            let unclaimed = marks[0]..marks.remove(1).unwrap_or(0);
+            entries.retain(|_, (push, ..)| !unclaimed.contains(push));
+        }
+    }
+
     pub fn note_step(&self) {
         let Waiting { entries, steps, .. } = &mut *self.0.lock();
         *steps += 1;
@@ -113,7 +139,7 @@ impl fmt::Debug for Lookup {
 
 impl Lookup {
     /// Makes `rows` depend on the stand-in, in autodiff's eyes.
-    pub fn track(self, stand_in: Tensor<2>, rows: Tensor<3>) -> Tensor<3> {
+    pub fn track<const D: usize>(self, stand_in: Tensor<2>, rows: Tensor<D>) -> Tensor<D> {
         Tensor::from_dispatch(Dispatch::track_lookup(
             stand_in.into_dispatch(),
             rows.into_dispatch(),

@@ -6,7 +6,7 @@ use std::cell::Cell;
 
 use burn::{
     module::{Module, ModuleVisitor, Param, ParamId},
-    tensor::{Tensor, TensorData},
+    tensor::{Device, Tensor, TensorData},
 };
 
 use super::{
@@ -17,8 +17,12 @@ use super::{
 };
 use crate::{
     optim::{
-        UpdaterConfig, average::Shares, dense::precision, kernel::with_lane,
-        magnitude::sum_of_squares, request::Request,
+        FusedOptimizer, WeightAverage,
+        dense::{Dense, precision},
+        fused::Kept,
+        kernel::with_lane,
+        magnitude::sum_of_squares,
+        request::Request,
     },
     params::{set_during, with_stand_ins},
 };
@@ -69,22 +73,23 @@ impl TableHandle {
         }
     }
 
-    /// Does an optimizer's work, given the version that it kept from its last step.
+    /// Does an optimizer's work, given what it kept from its last step.
     pub(in crate::optim) fn serve(
         self,
-        config: &UpdaterConfig,
+        optimizer: &FusedOptimizer,
         request: Request,
         rate: f64,
+        device: &Device,
         ticket: TensorData,
-        kept: Option<Version>,
+        kept: Kept,
     ) -> Version {
-        let slots = config.rule.at(1, rate).slots();
-        let mut table = self.with_state(config, slots, kept);
+        let (FusedOptimizer { config, slots }, mut table) =
+            (optimizer, self.with_state(optimizer, device, kept));
         let next = match request {
             Request::Train { scale } => {
                 let gradients = self.queue.take(&ticket).expect("a ticket marks a lookup");
                 self.queue.note_step();
-                let patch = table.step(config, rate, scale, gradients);
+                let patch = table.step(config, rate, scale, Some(gradients));
                 Version::new(table, Some(patch))
             }
             Request::ResetMomentum if config.rule.has_momentum() => {
@@ -92,7 +97,11 @@ impl TableHandle {
                 table.write(&rows, 1, &self.zeros(rows.len()));
                 Version::new(table, None)
             }
-            Request::ResetMomentum | Request::Track => Version::new(table, None),
+            Request::ResetMomentum => Version::new(table, None),
+            Request::Idle | Request::Track => {
+                let patch = table.step(config, rate, 1.0, None);
+                Version::new(table, Some(patch))
+            }
             Request::ReadAverage => {
                 let buffers: Vec<_> = table
                     .tally
@@ -112,14 +121,31 @@ impl TableHandle {
 
     /// The module's weights with the optimizer's state. They are one table unless either of the two
     /// has been loaded or changed since the last step.
-    fn with_state(&self, config: &UpdaterConfig, slots: usize, kept: Option<Version>) -> Table {
-        let (shown, kept) = (self.version.snapshot(), kept.map(|kept| kept.snapshot()));
-        let state = slots + Shares::new(config.average, [0.0; 3]).len();
+    fn with_state(&self, optimizer: &FusedOptimizer, device: &Device, kept: Kept) -> Table {
+        let (FusedOptimizer { config, slots }, shown) = (optimizer, self.version.snapshot());
+        let averages = config.average.map_or(0, WeightAverage::buffers);
         let suits = |kept: &Table| {
-            kept.values.shape()[..] == [shown.rows, 1 + state, shown.width]
-                && kept.values.dtype() == shown.values.dtype()
+            let shape = [shown.rows, 1 + slots + averages, shown.width];
+            (&kept.values.shape()[..], kept.values.dtype(), kept.tally.averages)
+                == (&shape[..], shown.values.dtype(), averages)
         };
-        let Some(mut kept) = kept.filter(suits) else { return Table::new(shown.weights(), state) };
+        let converted = |mut state: Dense| {
+            let weights = shown.weights();
+            state.fit(
+                &Tensor::<2>::from_data(weights.clone(), (device, shown.dtype)),
+                *slots,
+                config.average,
+            );
+            Table::from_dense(weights, state)
+        };
+        let mut kept = match kept {
+            Kept::Sparse(version) if suits(&version.snapshot()) => version.snapshot(),
+            Kept::Sparse(version) => return converted(version.to_dense(optimizer, device)),
+            Kept::Dense(state) if state.tally.ticks == 0 => {
+                return Table::new(shown.weights(), slots + averages);
+            }
+            Kept::Dense(state) => return converted(state),
+        };
         if kept.stamp != shown.stamp {
             kept.dtype = shown.dtype;
             kept.rebuild_history(config);

@@ -22,7 +22,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    fn new(config: &UpdaterConfig, idle: Idle, precision: DType) -> Self {
+    fn new(config: &UpdaterConfig, idle: Idle, has_average: bool, precision: DType) -> Self {
         if config.idle_rows == IdleRows::Lazy {
             return Self { replayed: 0, reach: Some(0), decays: false };
         }
@@ -38,7 +38,7 @@ impl Plan {
         let is_fed = has_l2 && idle != Idle::Linear(0.0);
         let reach = (fade < 1.0 && !is_fed).then(|| rounding.log(fade).ceil() as usize);
         let replayed = match idle {
-            _ if has_l1 && config.average.is_some() => None,
+            _ if has_l1 && has_average => None,
             Idle::Linear(_) if !has_l1 => Some(0),
             Idle::Coasting(_) if !has_l1 && !has_l2 => Some(0),
             _ => reach,
@@ -48,8 +48,8 @@ impl Plan {
     }
 }
 
-/// What is saved of a step: its rate, and the shares of its average.
-pub(super) type Note = [f64; 4];
+/// What is saved of a tick: its rate, the steps before and after it, and the shares of its average.
+pub(super) type Note = [f64; 6];
 
 #[derive(Clone)]
 pub(super) struct Entry {
@@ -61,18 +61,21 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub fn new(config: &UpdaterConfig, number: usize, note: Note, precision: DType) -> Self {
-        let [rate, shares @ ..] = note;
-        let mut step = Step::new(config, number, rate, Shares::new(config.average, shares));
-        step.trains = config.idle_rows == IdleRows::Exact;
-        let plan = Plan::new(config, step.kernel.idle(), precision);
+    pub fn new(config: &UpdaterConfig, note: Note, averages: usize, precision: DType) -> Self {
+        let [rate, before, after, shares @ ..] = note;
+        let trains = after > before && config.idle_rows == IdleRows::Exact;
+        let step = Step {
+            trains,
+            ..Step::new(config, (after as usize).max(1), rate, Shares::new(averages, shares))
+        };
+        let plan = Plan::new(config, step.kernel.idle(), averages > 0, precision);
         let size = 1 + step.slots();
         let jumps = (plan.replayed < usize::MAX).then(|| Jump::of(&step, size, plan.replayed > 0));
         Self { note, step, plan, jumps: jumps.into_iter().collect() }
     }
 }
 
-/// A *place* counts the steps before it.
+/// A *place* counts the ticks before it.
 #[derive(Clone, Default)]
 pub(super) struct History {
     pub entries: VecDeque<Entry>,
@@ -102,6 +105,11 @@ impl History {
             self.entries.pop_front();
             self.first += 1;
         }
+    }
+
+    /// The place after so many steps that had a gradient, within the entries.
+    pub fn place_after(&self, steps: usize) -> usize {
+        self.first + self.entries.partition_point(|entry| (entry.note[1] as usize) < steps)
     }
 
     /// The step that starts at a place.

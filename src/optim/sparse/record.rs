@@ -1,20 +1,24 @@
-//! A table in an optimizer's record.
+//! A table in an optimizer's record, and as the state of a dense parameter.
 //!
-//! It holds the rows as they are, not caught up, so that a resumed run repeats every rounding.
+//! A record holds the rows as they are, not caught up, so that a resumed run repeats every rounding.
 
 use std::sync::Arc;
 
 use burn::{
     optim::{StateSink, StateSource},
-    tensor::{DType, TensorData},
+    tensor::{DType, Device, Tensor, TensorData},
 };
 
 use super::{
     Version,
-    history::{Entry, History},
+    history::{Entry, History, Note},
     table::{Table, new_stamp},
 };
-use crate::optim::{UpdaterConfig, average::Tally, dense::precision};
+use crate::optim::{
+    FusedOptimizer, UpdaterConfig,
+    average::Tally,
+    dense::{Dense, precision},
+};
 
 impl Version {
     pub(in crate::optim) fn save(&self, prefix: &str, out: &mut StateSink) -> Tally {
@@ -33,10 +37,34 @@ impl Version {
             out.push_tensor(
                 prefix,
                 "history",
-                TensorData::new(notes.as_flattened().to_vec(), [notes.len(), 4]),
+                TensorData::new(
+                    notes.as_flattened().to_vec(),
+                    [notes.len(), Note::default().len()],
+                ),
             );
         }
         tally
+    }
+
+    /// The caught-up state as that of a dense parameter, or none if it is another rule's.
+    pub(in crate::optim) fn to_dense(&self, optimizer: &FusedOptimizer, device: &Device) -> Dense {
+        let mut table = self.snapshot();
+        if table.buffers() != 1 + optimizer.slots + table.tally.averages {
+            return Dense::default();
+        }
+        table.rebuild_history(&optimizer.config);
+        let read = |buffer| {
+            Tensor::<2>::from_data(
+                table.read(&table.all_rows(), &[(buffer, 1.0)]),
+                (device, precision(table.dtype)),
+            )
+            .flatten(0, 1)
+        };
+        Dense {
+            tally: table.tally,
+            buffers: (1..table.buffers()).map(read).collect(),
+            residual: None,
+        }
     }
 
     pub(in crate::optim) fn load(
@@ -56,8 +84,8 @@ impl Version {
             .map_or_else(Vec::new, |notes| notes.iter().collect());
         let notes: Arc<[_]> = notes.as_chunks().0.into();
         let is_whole = clocks.len() == 2 * rows
-            && notes.len() <= tally.steps
-            && clocks.iter().all(|&step| step as usize <= tally.steps);
+            && notes.len() <= tally.ticks
+            && clocks.iter().all(|&step| step as usize <= tally.ticks);
         let clocks = Arc::new(clocks.as_chunks().0.to_vec());
         let (values, history, notes) = (Arc::new(values), Arc::default(), Some(notes));
         is_whole.then(|| {
@@ -83,10 +111,25 @@ impl Table {
     /// Turns the notes of a table that was loaded back into steps.
     pub(super) fn rebuild_history(&mut self, config: &UpdaterConfig) {
         let Some(notes) = self.notes.take() else { return };
-        let mut history = History { first: self.tally.steps - notes.len(), ..History::default() };
-        for (number, &note) in (history.first + 1..).zip(&*notes) {
-            history.push(Entry::new(config, number, note, precision(self.dtype)));
-        }
+        let mut history = History { first: self.tally.ticks - notes.len(), ..History::default() };
+        notes.iter().for_each(|&note| {
+            history.push(Entry::new(config, note, self.tally.averages, precision(self.dtype)))
+        });
         self.history = Arc::new(history);
+    }
+
+    /// A table of the given weights, with the state that was kept for them as a dense parameter.
+    pub(super) fn from_dense(weights: TensorData, Dense { tally, buffers, .. }: Dense) -> Self {
+        let history = Arc::new(History { first: tally.ticks, ..History::default() });
+        let mut table = Self { tally, history, ..Self::new(weights, buffers.len()) };
+        for (buffer, values) in (1..).zip(buffers) {
+            table.write(
+                &table.all_rows(),
+                buffer,
+                &values.into_data().convert_dtype(precision(table.dtype)),
+            );
+        }
+        Arc::make_mut(&mut table.clocks).fill([tally.ticks as u64, tally.steps as u64]);
+        table
     }
 }

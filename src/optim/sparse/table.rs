@@ -11,7 +11,7 @@ use std::{
 use burn::tensor::{DType, TensorData};
 
 use super::{
-    block::{Block, Distinct, lanes, lanes_mut},
+    block::{Block, Distinct, lanes, with_lanes_mut},
     gradient::RowGradients,
     history::{Entry, History, KEPT_STEPS, Note},
 };
@@ -27,8 +27,11 @@ use crate::{
     params::huge_zeros,
 };
 
-/// Every so many steps, the next stretch of the table is caught up, to bound the history.
-const STEPS_PER_STRETCH: usize = 64;
+/// Every so many ticks, the next of so many stretches of the table is caught up. That bounds the
+/// history, less one stretch for the tick that is being taken.
+const SWEEP: [usize; 2] = [64, KEPT_STEPS / 64 - 1];
+/// Where all missed steps are replayed, the work is due anyway, and each read would repeat it.
+const QUICK_SWEEP: [usize; 2] = [1, 32];
 /// The rows that a pass over many of them holds at once.
 const ROWS_PER_BLOCK: usize = 1 << 14;
 
@@ -41,7 +44,7 @@ pub(super) struct Table {
     pub dtype: DType,
     /// `[rows, buffers, width]`, where the first buffer is the weights.
     pub values: Arc<TensorData>,
-    /// For each row, the step that it is current at and the last that gave it a gradient.
+    /// For each row, the tick that it is current at and the last step that gave it a gradient.
     pub clocks: Arc<Vec<[u64; 2]>>,
     pub tally: Tally,
     pub history: Arc<History>,
@@ -109,7 +112,9 @@ impl Table {
         } else {
             touched.saturating_add(replayed)
         };
-        start..end.clamp(start, self.tally.steps)
+        let end =
+            if self.tally.ticks == self.tally.steps { end } else { self.history.place_after(end) };
+        start..end.clamp(start, self.tally.ticks)
     }
 
     /// The current weights of the given rows, and the block that they were caught up in, if any.
@@ -162,23 +167,27 @@ impl Table {
         self.stamp = new_stamp();
     }
 
-    /// The next step, with the gradient multiplied by `scale`.
+    /// The next tick, which is a step if it has gradients. They are multiplied by `scale`.
     pub fn step(
         &self,
         config: &UpdaterConfig,
         rate: f64,
         scale: f64,
-        gradients: RowGradients,
+        gradients: Option<RowGradients>,
     ) -> Patch {
         let mut tally = self.tally;
-        let shares = tally.advance(config.average);
-        let mut step = Step::new(config, tally.steps, rate, shares);
-        step.scale = scale;
+        let shares = tally.advance(config.average, gradients.is_some());
+        let step = Step { scale, ..Step::new(config, tally.steps.max(1), rate, shares) };
         let [first, second, third] = shares.values;
-        let entry =
-            Entry::new(config, tally.steps, [rate, first, second, third], precision(self.dtype));
+        let note = [rate, self.tally.steps as f64, tally.steps as f64, first, second, third];
+        let entry = Entry::new(config, note, tally.averages, precision(self.dtype));
 
-        let RowGradients { ids, values, caught_up } = gradients;
+        let none = || RowGradients {
+            ids: Vec::new(),
+            values: TensorData::zeros::<f32, _>([0]),
+            caught_up: None,
+        };
+        let RowGradients { ids, values, caught_up } = gradients.unwrap_or_else(none);
         with_lane!(self.dtype, E => {
             let update = |distinct: &Distinct, first, group: &mut [&mut [E]]| {
                 let (weights, state) = group.split_first_mut().expect("a group has weights");
@@ -199,12 +208,11 @@ impl Table {
     }
 
     fn due_stretch(&self) -> Option<Range<usize>> {
-        // One fewer than would fit, for the step that is being taken.
-        const STRETCHES: usize = KEPT_STEPS / STEPS_PER_STRETCH - 1;
-        let stretch = self.tally.steps / STEPS_PER_STRETCH % STRETCHES;
-        let is_due =
-            self.tally.steps.is_multiple_of(STEPS_PER_STRETCH) && !self.history.entries.is_empty();
-        is_due.then(|| stretch * self.rows / STRETCHES..(stretch + 1) * self.rows / STRETCHES)
+        let [every, stretches] =
+            if self.history.plan.replayed == usize::MAX { QUICK_SWEEP } else { SWEEP };
+        let stretch = self.tally.ticks / every % stretches;
+        let is_due = self.tally.ticks.is_multiple_of(every) && !self.history.entries.is_empty();
+        is_due.then(|| stretch * self.rows / stretches..(stretch + 1) * self.rows / stretches)
     }
 
     pub fn apply(&mut self, Patch { stretch, touched, entry, tally }: Patch) {
@@ -216,11 +224,11 @@ impl Table {
     }
 
     fn store(&mut self, block: &Block, had_gradient: bool) {
-        let (rows, now, len) =
-            (&block.distinct.rows, self.tally.steps as u64, self.buffers() * self.width);
+        let (rows, Tally { ticks, steps, .. }, len) =
+            (&block.distinct.rows, self.tally, self.buffers() * self.width);
         let clocks = Arc::make_mut(&mut self.clocks);
-        with_lane!(self.dtype, E => {
-            let (values, part) = (lanes_mut::<E>(Arc::make_mut(&mut self.values)), block.reader());
+        with_lane!(self.dtype, E => with_lanes_mut::<E>(Arc::make_mut(&mut self.values), |values| {
+            let part = block.reader();
             for (index, &row) in rows.iter().enumerate() {
                 if let Some(&later) = rows.get(index + LOOKAHEAD) {
                     fetch(&values[later * len..][..len]);
@@ -229,8 +237,8 @@ impl Table {
                 for (buffer, stored) in values[row * len..][..len].chunks_mut(self.width).enumerate() {
                     stored.copy_from_slice(part(index, buffer));
                 }
-                clocks[row] = [now, if had_gradient { now } else { clocks[row][1] }];
+                clocks[row] = [ticks as u64, if had_gradient { steps as u64 } else { clocks[row][1] }];
             }
-        });
+        }));
     }
 }

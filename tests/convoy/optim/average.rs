@@ -94,3 +94,35 @@ fn it_resumes_in_a_new_model_during_and_after_its_warm_up() {
         );
     }
 }
+
+#[test]
+fn steps_without_a_gradient_count_in_the_average() {
+    for device in devices() {
+        let mut updater =
+            ours(Rule::sgd()).with_average(Some(WeightAverage::Mean { skip: 1 })).init().unwrap();
+        let mut weight = Param::from_tensor(Tensor::<1>::ones([1], &device));
+        // After the first step, it is 1 twice, and then 6 three times.
+        for number in 0..6 {
+            weight = match number {
+                3 => step(&mut updater, weight, Tensor::full([1], -5.0 / LR, &device)),
+                _ => updater.step(LR, weight, GradientsParams::new()),
+            };
+        }
+        assert_close(&weights(&updater.averaged(&weight).unwrap()), &[4.0], 1e-6);
+    }
+}
+
+#[test]
+fn a_kept_copy_of_a_learners_model_keeps_its_average() {
+    let device = &devices()[0];
+    let updater = ours(Rule::sgd()).with_average(Some(WeightAverage::ema(0.9))).init().unwrap();
+    let (mut learner, mut kept) = (updater.learner(Net::new(0, device), LR), Vec::new());
+    for id in 0..3 {
+        learner.lr_step();
+        learner.optimizer_step(learner.train_step(batch(&[id], device)).grads);
+        kept.push((weights(&learner.model().averaged()), learner.model()));
+    }
+    assert!(
+        kept.iter().all(|(then, model)| !then.is_empty() && *then == weights(&model.averaged()))
+    );
+}

@@ -66,6 +66,13 @@ fn it_counts_uneven_batches_and_resumes() {
         (config.init().unwrap().following(&data), data.share(1, 3).unwrap());
     let seen: Vec<_> = (0..2).flat_map(|_| share.iter()).map(|_batch| following.step()).collect();
     assert_eq!(seen, [6.0, 12.0, 15.0, 21.0, 27.0, 30.0]);
+
+    // Resumed with a new loader, which Burn cuts into slices.
+    let data = loader(15, 2);
+    let mut resumed = config.init().unwrap().following(&data);
+    resumed.load_record(following.to_record());
+    let _batches = [data.slice(0, 8), data.slice(8, 15)].map(|slice| slice.iter().next());
+    assert_eq!(resumed.step(), 34.0);
 }
 
 #[test]

@@ -311,3 +311,68 @@ fn what_cannot_work_says_what_to_change() {
         || drop(Sparse::new(DType::F32, device).table.forward(Tensor::from_data([[40]], device)));
     assert_refused(panic_of(&stray), &["id 40", "40 rows"]);
 }
+
+/// Idles, trains, idles for long, and trains again, with its state moved to `Second` halfway.
+fn with_pauses<First: Table, Second: Table>(
+    before: &UpdaterConfig,
+    after: &UpdaterConfig,
+) -> Vec<f64> {
+    fn pause<M: Module>(model: M, updater: &mut Updater, steps: usize) -> M {
+        (0..steps).fold(model, |model, _| updater.step(LR, model, GradientsParams::new()))
+    }
+    let (device, mut updater) = (&devices()[0], before.init().unwrap());
+    let model =
+        fit(pause(Scorer::<First>::new(DType::F64, device), &mut updater, 3), &mut updater, 0..6);
+    let model = fit(pause(model, &mut updater, 40), &mut updater, 6..12);
+    let mut updater = after.init().unwrap().load_record(through_bytes(&updater));
+    let model = fit(
+        Scorer::<Second>::new(DType::F64, device).load_record(model.into_record()),
+        &mut updater,
+        12..40,
+    );
+    outcome(&model, &updater)
+}
+
+#[test]
+fn pauses_a_new_average_and_the_other_kind_of_embedding_keep_the_state() {
+    let plain = ours(AdamRule::new().with_beta_1(0.2));
+    let averaging = plain.clone().with_average(Some(WeightAverage::Mean { skip: 1 }));
+    for (before, after) in [(&averaging, &averaging), (&plain, &averaging), (&averaging, &plain)] {
+        let expected = with_pauses::<Embedding, Embedding>(before, after);
+        assert_close(
+            &expected[..=ROWS * WIDTH],
+            &with_pauses::<Embedding, Embedding>(&plain, &plain),
+            1e-12,
+        );
+        assert_close(
+            &with_pauses::<SparseEmbedding, SparseEmbedding>(before, after),
+            &expected,
+            1e-9,
+        );
+        assert_close(&with_pauses::<SparseEmbedding, Embedding>(before, after), &expected, 1e-9);
+        assert_close(&with_pauses::<Embedding, SparseEmbedding>(before, after), &expected, 1e-9);
+    }
+}
+
+#[test]
+fn a_penalty_that_a_visitor_builds_trains_all_rows() {
+    struct Penalty(Tensor<1>);
+    impl burn::module::ModuleVisitor for Penalty {
+        fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+            self.0 = self.0.clone() + param.val().square().sum();
+        }
+    }
+    let device = &devices()[0];
+    let table = SparseEmbedding::from(Embedding {
+        weight: Param::from_tensor(Tensor::ones([3, 1], device)),
+    });
+    assert_eq!(table.forward(Tensor::zeros([2, 0], device)).dims(), [2, 0, 1]);
+    let mut loss = Penalty(table.forward(Tensor::zeros([1, 1], device)).sum());
+    table.visit(&mut loss);
+    let grads = GradientsParams::from_grads(loss.0.backward(), &table);
+    assert_close(
+        &weights(&ours(Rule::sgd()).init().unwrap().step(0.1, table, grads)),
+        &[0.7, 0.8, 0.8],
+        1e-6,
+    );
+}
