@@ -7,11 +7,10 @@
 mod model;
 mod options;
 
-use std::{error::Error, fs, process::ExitCode};
+use std::{env, error::Error, fs, process::ExitCode};
 
 use burn::{
     data::dataloader::DataLoader,
-    prelude::*,
     train::{
         SupervisedTraining,
         metric::{AccuracyMetric, LossMetric},
@@ -21,13 +20,14 @@ use burn_convoy::{
     Process,
     data::{BlockRandomizerConfig, FileSource, Window},
     norm::BatchNormPassConfig,
+    open_device,
     optim::{Rule, UpdaterConfig},
-    train::{BlockMomentumConfig, LocalSgdConfig, Period, ProgressRenderer, SyncMethod},
+    train::{CheckpointConfig, Every, LocalSgdConfig, Period, ProgressRenderer},
     weights_hash,
 };
 use clap::Parser;
 use model::{Batch, CLASSES, SIDE};
-use options::{Method, Optimizer, Options};
+use options::{Optimizer, Options};
 
 fn main() -> ExitCode {
     match run(Options::parse()) {
@@ -40,7 +40,7 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> Result<(), Box<dyn Error>> {
-    let device = options.backend.device()?;
+    let device = open_device(&options.backend)?;
     device.seed(options.seed);
     let model = options.model.init(&device.clone().autodiff());
 
@@ -62,8 +62,10 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
 
     // Burn's own training setup. Of several MPI ranks, only the first writes to the workspace.
     let process = Process::current()?;
-    let fresh = || std::env::temp_dir().join(format!("fashion-mnist-{}", std::process::id()));
-    let workspace = options.workspace.unwrap_or_else(fresh);
+    let workspace = options
+        .workspace
+        .clone()
+        .unwrap_or_else(|| env::temp_dir().join(format!("fashion-mnist-{:016x}", process.job)));
     if process.rank == 0 {
         fs::create_dir_all(workspace.join("train"))
             .map_err(|error| format!("cannot write to {}: {error}", workspace.display()))?;
@@ -77,25 +79,29 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
 
     // 3. Sync: the same call runs on threads, on MPI ranks, or on both.
     let workers = options.workers.unwrap_or(if process.ranks == 1 { 2 } else { 1 });
-    let method = match (options.sync, options.optimizer) {
-        (Method::Average, _) => SyncMethod::Average,
-        // Plain SGD bears the paper's momentum, which grows with the number of workers.
-        (Method::BlockMomentum, Optimizer::Sgd) => {
-            let momentum = 1.0 - 1.0 / (workers * process.ranks).max(1) as f64;
-            SyncMethod::BlockMomentum(BlockMomentumConfig::new().with_momentum(Some(momentum)))
-        }
-        (Method::BlockMomentum, Optimizer::Adamw) => SyncMethod::block_momentum(),
-        (Method::Diloco, _) => SyncMethod::diloco(),
-        (Method::Elastic, _) => SyncMethod::elastic(),
-        (Method::AllReduce, _) => SyncMethod::AllReduce,
-    };
-    let strategy = LocalSgdConfig::new()
+    let mut strategy = LocalSgdConfig::new()
         .with_workers(workers)
-        .with_method(method)
-        .with_period(Period::Steps(options.sync_every));
+        .with_method(options.sync_method(workers * process.ranks))
+        .with_period(Period::Steps(options.sync_every))
+        .init();
+    if options.workspace.is_some() || options.checkpoint_every.is_some() {
+        let every = options.checkpoint_every.map_or(Every::epochs(1), Every::steps);
+        strategy = strategy.checkpointing(
+            CheckpointConfig::new(workspace.clone()).with_every(every).with_stop_on_signals(true),
+        );
+    }
     let trained = strategy.launch(training, model, updater, options.lr.unwrap_or(usual_lr))?;
     let (samples_seen, samples_per_second) = (trained.samples_seen, trained.samples_per_second());
     drop(trained.renderer);
+    if trained.interrupted.is_some() {
+        if process.rank == 0 {
+            println!(
+                "stopped early; give `--workspace {}` to go on from its checkpoint",
+                workspace.display()
+            );
+        }
+        return Ok(());
+    }
 
     // 4. Batch-norm statistics that fit the final weights, from all workers' data.
     let pass = BatchNormPassConfig::new().with_workers(workers);
@@ -116,6 +122,7 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
                 "test_accuracy": accuracy,
                 "samples_per_second": samples_per_second,
                 "samples_seen": samples_seen,
+            "resumed_from_step": trained.resumed.step,
                 "weights_hash": format!("{:016x}", weights_hash(&model)),
             });
             println!("{results}");

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use burn::tensor::Device;
+use burn_convoy::train::{BlockMomentumConfig, SyncMethod, Topology};
 use clap::{Parser, ValueEnum};
 
 use crate::model::Architecture;
@@ -44,12 +44,18 @@ pub struct Options {
     /// Steps between syncs
     #[arg(long, value_name = "STEPS", default_value_t = 16)]
     pub sync_every: usize,
-    /// Each needs the Cargo feature of its name
+    /// Parameter servers, in place of --sync
+    #[arg(long, conflicts_with_all = ["sync", "sync_every"])]
+    pub topology: Option<Preset>,
+    /// flex, ndarray, cuda or wgpu; each needs the Cargo feature of its name
     #[arg(long, default_value = DEFAULT_BACKEND)]
-    pub backend: Backend,
-    /// Where the logs and the model go [default: a new temporary folder]
+    pub backend: String,
+    /// Where logs, checkpoints and the model go; a run in it is resumed [default: a new temporary folder]
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
+    /// Steps between checkpoints [default: each epoch, if there is a --workspace]
+    #[arg(long, value_name = "STEPS")]
+    pub checkpoint_every: Option<usize>,
     /// End with the results as one line of JSON
     #[arg(long)]
     pub json: bool,
@@ -82,12 +88,16 @@ pub enum Method {
     AllReduce,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Backend {
-    Flex,
-    Ndarray,
-    Cuda,
-    Wgpu,
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Preset {
+    /// All workers step together, through servers on ranks of their own
+    Sandblaster,
+    /// The same, with a server beside each worker
+    AllReduce,
+    /// Each worker steps alone, through servers on ranks of their own
+    Downpour,
+    /// Each worker steps alone, on weights that its process shares and reconciles with the others
+    Hogwild,
 }
 
 /// A backend that was asked for by its feature comes before the default one.
@@ -98,20 +108,23 @@ const DEFAULT_BACKEND: &str = cfg_select! {
     _ => "ndarray",
 };
 
-impl Backend {
-    pub fn device(self) -> Result<Device, String> {
-        match self {
-            #[cfg(feature = "flex")]
-            Self::Flex => Ok(Device::flex()),
-            #[cfg(feature = "ndarray")]
-            #[expect(deprecated, reason = "Burn 0.22 still ships it")]
-            Self::Ndarray => Ok(Device::ndarray()),
-            #[cfg(feature = "cuda")]
-            Self::Cuda => Ok(Device::cuda(0)),
-            #[cfg(feature = "wgpu")]
-            Self::Wgpu => Ok(Device::wgpu(burn::tensor::DeviceKind::DefaultDevice)),
-            #[allow(unreachable_patterns)]
-            missing => Err(format!("this backend needs `--features {missing:?}`").to_lowercase()),
+impl Options {
+    pub fn sync_method(&self, workers: usize) -> SyncMethod {
+        match (self.topology, self.sync, self.optimizer) {
+            (Some(Preset::Sandblaster), ..) => SyncMethod::Servers(Topology::sandblaster()),
+            (Some(Preset::AllReduce), ..) => SyncMethod::Servers(Topology::all_reduce()),
+            (Some(Preset::Downpour), ..) => SyncMethod::Servers(Topology::downpour()),
+            (Some(Preset::Hogwild), ..) => SyncMethod::Servers(Topology::hogwild()),
+            (_, Method::Average, _) => SyncMethod::Average,
+            // Plain SGD bears the paper's momentum, which grows with the number of workers.
+            (_, Method::BlockMomentum, Optimizer::Sgd) => {
+                let momentum = 1.0 - 1.0 / workers.max(1) as f64;
+                SyncMethod::BlockMomentum(BlockMomentumConfig::new().with_momentum(Some(momentum)))
+            }
+            (_, Method::BlockMomentum, Optimizer::Adamw) => SyncMethod::block_momentum(),
+            (_, Method::Diloco, _) => SyncMethod::diloco(),
+            (_, Method::Elastic, _) => SyncMethod::elastic(),
+            (_, Method::AllReduce, _) => SyncMethod::AllReduce,
         }
     }
 }

@@ -2,6 +2,7 @@ use std::sync::{Arc, OnceLock};
 
 use burn::tensor::TensorData;
 use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Failure, Team, WorkerError,
@@ -30,9 +31,35 @@ impl Comm<'_> {
         self.team.local_workers().start + self.seat
     }
 
+    /// Whether this is the first worker of its process.
+    pub fn leads_process(&self) -> bool {
+        self.seat == 0
+    }
+
     /// Lets a worker notice a teammate's failure between collectives.
     pub fn check(&self) -> Result<(), WorkerError> {
         if self.failure.get().is_some() { Err(WorkerError::Abandoned) } else { Ok(()) }
+    }
+
+    /// As [`check`](Self::check), where no teammate may have returned either.
+    pub fn check_all_present(&self) -> Result<(), WorkerError> {
+        self.meeting.check_open()
+    }
+
+    /// Waits for all workers of all ranks.
+    pub fn barrier(&self) -> Result<(), WorkerError> {
+        self.all_gather(&[0]).map(drop)
+    }
+
+    /// Has one worker of this process take the items of all, in order.
+    pub fn hand_in<T: Send + 'static>(
+        &self,
+        item: T,
+        take: impl FnOnce(Vec<T>),
+    ) -> Result<(), WorkerError> {
+        let take =
+            |seats: Vec<&mut Option<T>>| take(seats.into_iter().flat_map(Option::take).collect());
+        self.meeting.attend(self.seat, 0, Some(item), take).map(drop)
     }
 
     /// One value for all the workers of this process, made by one of them.
@@ -82,6 +109,20 @@ impl Comm<'_> {
                 seats.into_iter().for_each(|seat| *seat = Arc::clone(&gathered));
             },
         )
+    }
+
+    /// Every worker's small value, in worker order.
+    pub fn all_gather_values<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+    ) -> Result<Vec<T>, Failure> {
+        let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(&rmp_serde::to_vec(value)?);
+        let most = self.all_gather(&[words.len() as u64])?.iter().copied().max().unwrap_or(0);
+        words.resize(most as usize, 0);
+        let all = self.all_gather(&words)?;
+        all.chunks(words.len())
+            .map(|words| Ok(rmp_serde::from_slice(bytemuck::cast_slice(words))?))
+            .collect()
     }
 
     /// The numbers that any worker has, in rising order. `usize::MAX` is not one.

@@ -6,8 +6,15 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::world::{Link, announced_ranks};
 
-/// The threads that each of this process's `workers` gets. All ranks call it together.
-pub(super) fn threads_per_worker(link: Link, workers: usize) -> usize {
+/// What a process has of its host.
+pub(super) struct Seating {
+    pub threads_per_worker: usize,
+    /// The ranks before this one on the same host.
+    pub rank_on_host: usize,
+}
+
+/// All ranks call it together.
+pub(super) fn seating(link: Link, workers: usize) -> Seating {
     // Without `/proc` all ranks look alike, which errs towards fewer threads.
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let status = read("/proc/self/status");
@@ -19,7 +26,8 @@ pub(super) fn threads_per_worker(link: Link, workers: usize) -> usize {
     let seats = seats.as_chunks().0;
 
     let on_this_host = |other: &[u64; 2]| other[0] == seat[0];
-    if announced_ranks().is_some() && seats.iter().position(on_this_host) == Some(link.rank()) {
+    let rank_on_host = seats[..link.rank()].iter().filter(|other| on_this_host(other)).count();
+    if announced_ranks().is_some() && rank_on_host == 0 {
         let bound =
             mask.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones).sum::<u32>();
         // One line for each core, after one for their total.
@@ -33,7 +41,7 @@ pub(super) fn threads_per_worker(link: Link, workers: usize) -> usize {
     let sharing = seats.iter().filter(|&&other| other == seat).count();
     // Rayon's own count follows `RAYON_NUM_THREADS`, or the pool that the caller is in.
     let cores = (allowed / sharing).min(rayon::current_num_threads());
-    (cores / workers).max(1)
+    Seating { threads_per_worker: (cores / workers).max(1), rank_on_host }
 }
 
 /// Tells the user when `mpirun`'s binding is what holds the threads back.

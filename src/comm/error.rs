@@ -78,6 +78,9 @@ pub enum WorkerError {
         /// The path of the parameter in the model.
         parameter: String,
     },
+    /// A thread that serves parameters has failed.
+    #[error("a parameter server failed: {0}")]
+    Server(String),
     /// Another worker has failed. Pass this on: the run ends with that worker's error.
     #[error("another worker has failed")]
     Abandoned,

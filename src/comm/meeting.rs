@@ -37,6 +37,16 @@ pub(super) enum Departure {
     Failed,
 }
 
+impl State {
+    fn check_open(&self) -> Result<(), WorkerError> {
+        match self.left {
+            Some(Departure::Returned(worker)) => Err(WorkerError::Left { worker }),
+            Some(Departure::Failed) => Err(WorkerError::Abandoned),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Meeting {
     pub fn new(workers: Range<usize>, deadline: Duration) -> Self {
         let seats = workers.clone().map(|_| None).collect();
@@ -89,17 +99,20 @@ impl Meeting {
                     .map(|(worker, _)| worker)
                     .collect::<Vec<_>>()
             };
-            match (state.left, watch.alarm()) {
-                (Some(Departure::Returned(worker)), _) => return Err(WorkerError::Left { worker }),
-                (Some(Departure::Failed), _) => return Err(WorkerError::Abandoned),
-                (_, Some(Alarm::Deadline)) => {
+            state.check_open()?;
+            match watch.alarm() {
+                Some(Alarm::Deadline) => {
                     return Err(WorkerError::Stalled { workers: late(), deadline: self.deadline });
                 }
-                (_, Some(Alarm::Notice)) if is_first => watch.name_late("workers", &late()),
+                Some(Alarm::Notice) if is_first => watch.name_late("workers", &late()),
                 _ => drop(self.changed.wait_for(&mut state, watch.until_alarm())),
             }
         }
         Ok(*state.seats[seat].take().and_then(|item| item.downcast().ok()).expect(SAME_CALLS))
+    }
+
+    pub fn check_open(&self) -> Result<(), WorkerError> {
+        self.state.lock().check_open()
     }
 
     /// Releases those who wait now, and refuses those who come later.

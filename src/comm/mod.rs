@@ -11,6 +11,7 @@ mod error;
 mod meeting;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod post;
 mod sum;
 mod team;
 mod watch;
@@ -18,7 +19,8 @@ mod world;
 
 pub(crate) use collective::{Comm, Companions};
 pub use error::{Failure, WorkerError};
+pub(crate) use post::{Line, Post};
 pub(crate) use sum::{Overwrite, Spread};
 pub(crate) use team::Team;
-pub(crate) use watch::DEFAULT_DEADLINE;
+pub(crate) use watch::{Alarm, DEFAULT_DEADLINE, Watch};
 pub use world::Process;

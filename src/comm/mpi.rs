@@ -4,7 +4,7 @@
 //! no core. A collective opens with a roll call, in which the ranks say what they are about to do.
 //! That exposes a rank that has left or is out of step.
 
-use std::{collections::BTreeSet, fmt::Display, sync::OnceLock, thread, time::Duration};
+use std::{collections::BTreeSet, fmt::Display, sync::OnceLock, time::Duration};
 
 use mpi::{
     Tag, Threading,
@@ -13,32 +13,47 @@ use mpi::{
     topology::SimpleCommunicator,
     traits::*,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::{
+    Line,
     watch::{Alarm, Watch},
     world::{Call, World},
 };
 
 /// Far below MPI's 32-bit counts.
 const MESSAGE_BYTES: usize = 1 << 26;
-const DATA: Tag = 0;
 /// Says that its sender is waiting at the roll call whose number it holds.
-const PRESENT: Tag = 1;
+const PRESENT: Tag = 0;
+/// How long a wait polls without sleeping.
+const EAGER: Duration = Duration::from_millis(5);
 
 static MPI: OnceLock<Mpi> = OnceLock::new();
 
 struct Mpi {
     rank: usize,
     ranks: usize,
-    /// Held across every MPI call, as `Threading::Serialized` demands.
+    /// Held during every MPI call, as `Threading::Serialized` demands, and free between polls.
     session: Mutex<Session>,
+    /// Shared by the threads that have requests under way.
+    in_use: RwLock<()>,
 }
 
 struct Session {
     /// Dropping it finalizes MPI.
     universe: Option<Universe>,
     roll_calls: u64,
+}
+
+/// At most 10,245, where MPI promises 32,767.
+fn tag(line: Line) -> Tag {
+    match line {
+        Line::Collective => 1,
+        Line::Receipts => 2,
+        Line::Requests => 3,
+        Line::FromCaller(caller) => 4 + 2 * caller as Tag,
+        Line::ToCaller(caller) => 5 + 2 * caller as Tag,
+    }
 }
 
 /// Starts MPI. Gives `None` if this process turns out to be the only rank.
@@ -52,7 +67,7 @@ pub(super) fn join() -> Result<Option<&'static dyn World>, String> {
     }
     let (rank, ranks) = (universe.world().rank() as usize, universe.world().size() as usize);
     let session = Mutex::new(Session { universe: Some(universe), roll_calls: 0 });
-    let world = MPI.get_or_init(|| Mpi { rank, ranks, session });
+    let world = MPI.get_or_init(|| Mpi { rank, ranks, session, in_use: RwLock::new(()) });
     // SAFETY: `leave` is a plain function that lives as long as the process, and cannot unwind
     // into C. A static is never dropped, so this is the only way to finalize MPI for the user.
     unsafe { libc::atexit(leave) };
@@ -60,50 +75,63 @@ pub(super) fn join() -> Result<Option<&'static dyn World>, String> {
 }
 
 extern "C" fn leave() {
-    // If another thread is inside MPI, exiting without finalizing makes the launcher end the job.
+    // If another thread stays inside MPI, exiting without finalizing makes the launcher end the job.
     if let Some(world) = MPI.get()
-        && let Some(mut session) = world.session.try_lock()
+        && let Some(_alone) = world.in_use.try_write_for(Duration::from_secs(1))
     {
         // Rank 0 may have any amount of work left after training.
-        world.call_roll(&mut session, Call::Exit, 0, Duration::MAX);
-        session.universe = None;
+        world.call_roll(Call::Exit, 0, Duration::MAX);
+        world.session.lock().universe = None;
     }
 }
 
 impl Mpi {
-    fn call_roll(&self, session: &mut Session, call: Call, bytes: usize, deadline: Duration) {
-        session.roll_calls += 1;
-        let (world, number) = (SimpleCommunicator::world(), session.roll_calls);
+    fn serialized<T>(&self, calls: impl FnOnce(&SimpleCommunicator) -> T) -> T {
+        let _session = self.session.lock();
+        calls(&SimpleCommunicator::world())
+    }
+
+    fn call_roll(&self, call: Call, bytes: usize, deadline: Duration) {
+        let number = {
+            let mut session = self.session.lock();
+            session.roll_calls += 1;
+            session.roll_calls
+        };
         let mine = [call as u64, bytes as u64];
         let mut answers = vec![0; mine.len() * self.ranks];
         mpi::request::scope(|scope| {
-            let mut pending =
-                vec![(0, world.immediate_all_gather_into(scope, &mine[..], &mut answers[..]))];
+            let answers = &mut answers[..];
+            let gather =
+                self.serialized(|world| world.immediate_all_gather_into(scope, &mine[..], answers));
             // A collective does not say who is missing. So ranks that have waited long tell all others.
-            let (mut watch, mut present, mut told) =
-                (Watch::new(deadline), BTreeSet::from([self.rank]), Vec::new());
-            while !poll(&mut pending, &watch) {
-                while let Some((message, status)) =
-                    world.any_process().immediate_matched_probe_with_tag(PRESENT)
-                {
-                    present.extend(
-                        (message.matched_receive::<u64>().0 == number)
-                            .then(|| status.source_rank() as usize),
-                    );
-                }
-                let is_overdue = present.len() > 1 || watch.waited() > watch.interval() / 2;
-                if is_overdue && told.is_empty() && call != Call::Exit {
-                    let others = (0..world.size()).filter(|&rank| rank as usize != self.rank);
-                    told.extend(others.map(|rank| {
-                        world.process_at_rank(rank).immediate_send_with_tag(scope, &number, PRESENT)
-                    }));
-                }
+            let (mut watch, mut present) = (Watch::new(deadline), BTreeSet::from([self.rank]));
+            let (mut pending, mut told) = (vec![(0, gather)], Vec::new());
+            while !self.poll(&mut pending, &watch) {
+                self.serialized(|world| {
+                    while let Some((message, status)) =
+                        world.any_process().immediate_matched_probe_with_tag(PRESENT)
+                    {
+                        present.extend(
+                            (message.matched_receive::<u64>().0 == number)
+                                .then(|| status.source_rank() as usize),
+                        );
+                    }
+                    let is_overdue = present.len() > 1 || watch.waited() > watch.interval() / 2;
+                    if is_overdue && told.is_empty() && call != Call::Exit {
+                        let others = (0..world.size()).filter(|&rank| rank as usize != self.rank);
+                        told.extend(others.map(|rank| {
+                            world
+                                .process_at_rank(rank)
+                                .immediate_send_with_tag(scope, &number, PRESENT)
+                        }));
+                    }
+                });
                 let speaks = present.first() == Some(&self.rank) && call != Call::Exit;
                 self.heed(&mut watch, speaks, || {
                     (0..self.ranks).filter(|rank| !present.contains(rank)).collect()
                 });
             }
-            told.into_iter().for_each(Request::wait_without_status);
+            self.serialized(|_| told.into_iter().for_each(Request::wait_without_status));
         });
 
         let answers = answers.as_chunks().0;
@@ -135,26 +163,26 @@ impl Mpi {
         // One write, so that the lines of several ranks do not mix.
         let line = format!("error on rank {}: {cause}\n", self.rank);
         eprint!("{line}");
-        SimpleCommunicator::world().abort(1)
+        self.serialized(|world| world.abort(1))
     }
-}
 
-/// Drops the requests that are complete, and says whether that was all. If not, it sleeps for a
-/// small part of the time waited so far, which bounds the delay that it adds.
-fn poll<'a, T: ?Sized, S: Scope<'a>>(
-    pending: &mut Vec<(usize, Request<'a, T, S>)>,
-    watch: &Watch,
-) -> bool {
-    *pending = pending
-        .drain(..)
-        .filter_map(|(rank, request)| Some((rank, request.test().err()?)))
-        .collect();
-    match watch.waited() {
-        _ if pending.is_empty() => return true,
-        waited if waited < Duration::from_millis(5) => thread::yield_now(),
-        waited => thread::sleep((waited / 64).min(Duration::from_millis(5))),
+    /// Drops the requests that are complete, and says whether that was all. If not, it backs off.
+    fn poll<'a, T: ?Sized, S: Scope<'a>>(
+        &self,
+        pending: &mut Vec<(usize, Request<'a, T, S>)>,
+        watch: &Watch,
+    ) -> bool {
+        *pending = self.serialized(|_| {
+            pending
+                .drain(..)
+                .filter_map(|(rank, request)| Some((rank, request.test().err()?)))
+                .collect()
+        });
+        if !pending.is_empty() {
+            watch.back_off(EAGER);
+        }
+        pending.is_empty()
     }
-    false
 }
 
 impl World for Mpi {
@@ -167,20 +195,24 @@ impl World for Mpi {
     }
 
     fn roll_call(&self, call: Call, bytes: usize, deadline: Duration) {
-        self.call_roll(&mut self.session.lock(), call, bytes, deadline);
+        let _in_use = self.in_use.read();
+        self.call_roll(call, bytes, deadline);
     }
 
     fn all_gather(&self, words: &[u64], deadline: Duration) -> Vec<u64> {
-        let (mut session, world) = (self.session.lock(), SimpleCommunicator::world());
-        self.call_roll(&mut session, Call::Gather, size_of_val(words), deadline);
+        let _in_use = self.in_use.read();
+        self.call_roll(Call::Gather, size_of_val(words), deadline);
         let (mut gathered, most) =
             (vec![0; words.len() * self.ranks], MESSAGE_BYTES / size_of::<u64>() / self.ranks);
         for (index, piece) in words.chunks(most).enumerate() {
             let (mut pieces, mut watch) = (vec![0; piece.len() * self.ranks], Watch::new(deadline));
             mpi::request::scope(|scope| {
-                let mut pending =
-                    vec![(0, world.immediate_all_gather_into(scope, piece, &mut pieces[..]))];
-                while !poll(&mut pending, &watch) {
+                let pieces = &mut pieces[..];
+                let mut pending = vec![(
+                    0,
+                    self.serialized(|world| world.immediate_all_gather_into(scope, piece, pieces)),
+                )];
+                while !self.poll(&mut pending, &watch) {
                     self.heed(&mut watch, true, || {
                         (0..self.ranks).filter(|&rank| rank != self.rank).collect()
                     });
@@ -195,24 +227,29 @@ impl World for Mpi {
 
     fn exchange(
         &self,
+        line: Line,
         outgoing: &[(usize, &[u8])],
         incoming: Vec<(usize, &mut [u8])>,
         deadline: Duration,
     ) {
-        let (_session, world) = (self.session.lock(), SimpleCommunicator::world());
-        let (peer, mut watch) = (|rank| world.process_at_rank(rank as i32), Watch::new(deadline));
+        let (_in_use, tag, mut watch) = (self.in_use.read(), tag(line), Watch::new(deadline));
         mpi::request::scope(|scope| {
             let mut pending = Vec::new();
-            for (rank, bytes) in incoming {
-                let receive =
-                    |piece| (rank, peer(rank).immediate_receive_into_with_tag(scope, piece, DATA));
-                pending.extend(bytes.chunks_mut(MESSAGE_BYTES).map(receive));
-            }
-            for &(rank, bytes) in outgoing {
-                let send = |piece| (rank, peer(rank).immediate_send_with_tag(scope, piece, DATA));
-                pending.extend(bytes.chunks(MESSAGE_BYTES).map(send));
-            }
-            while !poll(&mut pending, &watch) {
+            self.serialized(|world| {
+                let peer = |rank| world.process_at_rank(rank as i32);
+                for (rank, bytes) in incoming {
+                    let receive = |piece| {
+                        (rank, peer(rank).immediate_receive_into_with_tag(scope, piece, tag))
+                    };
+                    pending.extend(bytes.chunks_mut(MESSAGE_BYTES).map(receive));
+                }
+                for &(rank, bytes) in outgoing {
+                    let send =
+                        |piece| (rank, peer(rank).immediate_send_with_tag(scope, piece, tag));
+                    pending.extend(bytes.chunks(MESSAGE_BYTES).map(send));
+                }
+            });
+            while !self.poll(&mut pending, &watch) {
                 self.heed(&mut watch, true, || {
                     BTreeSet::from_iter(pending.iter().map(|(rank, _)| *rank)).into_iter().collect()
                 });
@@ -220,14 +257,27 @@ impl World for Mpi {
         });
     }
 
-    fn fail(&self, error: &dyn Display) {
-        // A teammate that waits inside MPI would hold the lock until its own deadline.
-        match self.session.try_lock_for(Duration::from_secs(1)) {
-            Some(_serialized) => self.abort(error),
-            None => {
-                eprintln!("error on rank {}: {error}", self.rank);
-                std::process::exit(1)
+    fn try_receive(&self, line: Line, from: Option<usize>) -> Option<(usize, Vec<u8>)> {
+        let _in_use = self.in_use.read();
+        let (message, status) = self.serialized(|world| match from {
+            Some(rank) => {
+                world.process_at_rank(rank as i32).immediate_matched_probe_with_tag(tag(line))
             }
-        }
+            None => world.any_process().immediate_matched_probe_with_tag(tag(line)),
+        })?;
+        let mut bytes =
+            vec![0_u8; self.serialized(|_| status.count(u8::equivalent_datatype())) as usize];
+        mpi::request::scope(|scope| {
+            let bytes = &mut bytes[..];
+            let receive = self.serialized(|_| message.immediate_matched_receive_into(scope, bytes));
+            // Its sender has begun, and is polling too.
+            let (mut pending, watch) = (vec![(0, receive)], Watch::new(Duration::MAX));
+            while !self.poll(&mut pending, &watch) {}
+        });
+        Some((status.source_rank() as usize, bytes))
+    }
+
+    fn fail(&self, error: &dyn Display) {
+        self.abort(error)
     }
 }

@@ -7,6 +7,7 @@ use pulp::Arch;
 use rayon::prelude::*;
 
 use super::world::Link;
+use crate::params::all_finite;
 
 /// The elements that one thread handles at a time.
 const STRIP: usize = 1 << 13;
@@ -196,13 +197,6 @@ fn sum_over_ranks<E: Summand>(link: Link, values: &mut [E], scratch: &mut Vec<E>
     stripes[me].copy_from_slice(total);
     let outgoing = of_others(me, std::iter::repeat_n(cast_slice::<E, u8>(total), link.ranks()));
     link.exchange(&outgoing, of_others(me, stripes.into_iter().map(cast_slice_mut)));
-}
-
-fn all_finite<E: Summand>(values: &[E]) -> bool {
-    Arch::new().dispatch(
-        #[inline(always)]
-        || values.iter().fold(true, |all, value| all & (value.abs() < E::infinity())),
-    )
 }
 
 /// Writes the sum of `weight * values` over `terms` to `total`.

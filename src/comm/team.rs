@@ -1,15 +1,15 @@
 use std::{
-    fmt::Display,
+    fmt::{Debug, Display},
     ops::Range,
-    sync::{OnceLock, mpsc},
+    sync::{Arc, OnceLock, mpsc},
     time::Duration,
 };
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{
-    Comm, Failure, WorkerError,
-    cores::threads_per_worker,
+    Comm, Failure, Post, WorkerError,
+    cores::{Seating, seating},
     meeting::{Departure, Meeting},
     world::{Call, Link, world},
 };
@@ -30,16 +30,22 @@ pub(crate) struct Team {
     /// One pool for each worker. Burn's CPU kernels use the pool that they are called from.
     pools: Vec<ThreadPool>,
     /// Spans all the workers' cores, and runs only while the workers wait for it.
-    pub(super) collective_pool: ThreadPool,
+    pub collective_pool: Arc<ThreadPool>,
+    rank_on_host: usize,
 }
 
 impl Team {
+    pub fn check_size(workers: usize) -> Result<(), WorkerError> {
+        (1..=MAX_WORKERS)
+            .contains(&workers)
+            .then_some(())
+            .ok_or(WorkerError::Count { workers, limit: MAX_WORKERS })
+    }
+
     pub fn new(workers: usize, deadline: Duration) -> Result<Self, WorkerError> {
-        if !(1..=MAX_WORKERS).contains(&workers) {
-            return Err(WorkerError::Count { workers, limit: MAX_WORKERS });
-        }
+        Self::check_size(workers)?;
         let link = Link { world: world()?, deadline };
-        let threads = threads_per_worker(link, workers);
+        let Seating { threads_per_worker: threads, rank_on_host } = seating(link, workers);
         let pool = |name: String, threads| {
             ThreadPoolBuilder::new()
                 .num_threads(threads)
@@ -54,10 +60,11 @@ impl Team {
         let team = Self {
             link,
             pools: pools.collect::<Result<_, _>>()?,
-            collective_pool: pool(
+            collective_pool: Arc::new(pool(
                 "collective".into(),
                 (threads * workers).min(rayon::current_num_threads()),
-            )?,
+            )?),
+            rank_on_host,
         };
         team.agree("its number of workers", workers as u64)?;
         Ok(team)
@@ -81,6 +88,20 @@ impl Team {
         self.rank() * self.pools.len()..(self.rank() + 1) * self.pools.len()
     }
 
+    /// The indices of this rank's workers among those of its host.
+    pub fn workers_on_host(&self) -> Range<usize> {
+        self.rank_on_host * self.pools.len()..(self.rank_on_host + 1) * self.pools.len()
+    }
+
+    pub fn post(&self) -> Post {
+        Post(self.link)
+    }
+
+    /// Rank 0's `value`.
+    pub fn first(&self, value: u64) -> u64 {
+        self.link.all_gather(&[value])[0]
+    }
+
     /// Checks that all ranks have the same `value`. All of them get the same answer.
     pub fn agree(&self, what: &'static str, value: u64) -> Result<(), WorkerError> {
         let values = self.link.all_gather(&[value]);
@@ -88,6 +109,11 @@ impl Team {
             Some(rank) => Err(WorkerError::Disagreement { rank, what }),
             None => Ok(()),
         }
+    }
+
+    /// As [`agree`](Self::agree), for settings.
+    pub fn agree_on(&self, what: &'static str, settings: &impl Debug) -> Result<(), WorkerError> {
+        self.agree(what, xxhash_rust::xxh3::xxh3_64(format!("{settings:?}").as_bytes()))
     }
 
     /// Whether `flag` is set on any rank.

@@ -1,15 +1,18 @@
-use std::time::{Duration, Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(30 * 60);
 
 /// Times a wait for other workers.
-pub(super) struct Watch {
+pub(crate) struct Watch {
     start: Instant,
     deadline: Duration,
     notices: u32,
 }
 
-pub(super) enum Alarm {
+pub(crate) enum Alarm {
     /// Time to name those who are late.
     Notice,
     Deadline,
@@ -38,6 +41,15 @@ impl Watch {
             self.notices += 1;
             if self.waited() >= self.deadline { Alarm::Deadline } else { Alarm::Notice }
         })
+    }
+
+    /// Passes the time between two polls. Once `eager` is over it sleeps, for a small part of the
+    /// time waited so far, which bounds the delay that it adds.
+    pub fn back_off(&self, eager: Duration) {
+        match self.waited() {
+            waited if waited < eager => thread::yield_now(),
+            waited => thread::sleep((waited / 64).min(Duration::from_millis(5))),
+        }
     }
 
     pub fn name_late(&self, what: &str, late: &[usize]) {

@@ -1,6 +1,12 @@
-use std::{env, fmt::Display, sync::LazyLock, time::Duration};
+use std::{
+    env,
+    fmt::Display,
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+    time::Duration,
+};
 
-use super::WorkerError;
+use super::{DEFAULT_DEADLINE, Line, WorkerError};
 
 /// This process's place among those that `mpirun` started. Alone, it is rank 0 of 1.
 ///
@@ -12,6 +18,8 @@ pub struct Process {
     pub rank: usize,
     /// The number of processes.
     pub ranks: usize,
+    /// A random number that all ranks of this launch share, such as to name a fresh workspace by.
+    pub job: u64,
 }
 
 impl Process {
@@ -22,8 +30,8 @@ impl Process {
     /// If the program was started on several ranks that cannot reach each other, as when it was
     /// built without the `mpi` feature.
     pub fn current() -> Result<Self, WorkerError> {
-        let world = world()?;
-        Ok(Self { rank: world.rank(), ranks: world.ranks() })
+        let (world, job) = joined()?;
+        Ok(Self { rank: world.rank(), ranks: world.ranks(), job })
     }
 }
 
@@ -52,13 +60,18 @@ pub(super) trait World: Send + Sync {
     /// Every rank's words, end to end in rank order. All ranks give the same number.
     fn all_gather(&self, words: &[u64], deadline: Duration) -> Vec<u64>;
 
-    /// Sends to and receives from the given ranks, all at once.
+    /// Sends to and receives from the given ranks, all at once. Unlike the calls above, it concerns
+    /// only those ranks, and threads may make it side by side on different lines.
     fn exchange(
         &self,
+        line: Line,
         outgoing: &[(usize, &[u8])],
         incoming: Vec<(usize, &mut [u8])>,
         deadline: Duration,
     );
+
+    /// A whole message that has arrived on `line`, from the given rank or any, and its sender.
+    fn try_receive(&self, line: Line, from: Option<usize>) -> Option<(usize, Vec<u8>)>;
 
     /// Ends the other processes, and with them this one. Returns only if there are none.
     fn fail(&self, error: &dyn Display);
@@ -89,7 +102,7 @@ impl Link {
     }
 
     pub fn exchange(self, outgoing: &[(usize, &[u8])], incoming: Vec<(usize, &mut [u8])>) {
-        self.world.exchange(outgoing, incoming, self.deadline);
+        self.world.exchange(Line::Collective, outgoing, incoming, self.deadline);
     }
 }
 
@@ -110,14 +123,27 @@ impl World for Alone {
         words.to_vec()
     }
 
-    fn exchange(&self, _: &[(usize, &[u8])], _: Vec<(usize, &mut [u8])>, _: Duration) {}
+    fn exchange(&self, _: Line, _: &[(usize, &[u8])], _: Vec<(usize, &mut [u8])>, _: Duration) {}
+
+    fn try_receive(&self, _: Line, _: Option<usize>) -> Option<(usize, Vec<u8>)> {
+        None
+    }
 
     fn fail(&self, _error: &dyn Display) {}
 }
 
 /// Joins the job on first use. MPI can be started only once, so a process has one world.
 pub(super) fn world() -> Result<&'static dyn World, WorkerError> {
-    static WORLD: LazyLock<Result<&'static dyn World, String>> = LazyLock::new(join);
+    Ok(joined()?.0)
+}
+
+/// The world, and a random number of its rank 0.
+fn joined() -> Result<(&'static dyn World, u64), WorkerError> {
+    static WORLD: LazyLock<Result<(&'static dyn World, u64), String>> = LazyLock::new(|| {
+        join().map(|world| {
+            (world, world.all_gather(&[RandomState::new().hash_one(())], DEFAULT_DEADLINE)[0])
+        })
+    });
     WORLD.clone().map_err(WorkerError::Launch)
 }
 

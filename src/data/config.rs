@@ -1,4 +1,5 @@
 use burn::config::Config;
+use serde::{Deserialize, Serialize};
 
 use super::{BlockRandomizer, ChunkSource, DataError};
 
@@ -31,7 +32,8 @@ pub struct BlockRandomizerConfig {
 ///
 /// Data that fits is read once and kept. Otherwise half of the window is being shuffled while the
 /// other half is prefetched.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Window {
     /// Bytes of decoded records. This is a bound: one that cannot hold two chunks is refused.
     Bytes(usize),
@@ -42,7 +44,8 @@ pub enum Window {
 }
 
 /// The length of an epoch, over all workers. Epochs follow each other with no gap or overlap.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum EpochSize {
     /// Whole passes over the data.
     Sweeps(usize),

@@ -154,6 +154,20 @@ impl<O: 'static> BlockLoader<O> {
         *self.statistics.lock()
     }
 
+    /// Whether it is a slice of nothing.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.part.slice.is_empty()
+    }
+
+    pub(crate) fn batch_size(&self) -> BatchSize {
+        self.part.size
+    }
+
+    /// A loader with a place of its own, and other batches.
+    pub(crate) fn resized(&self, size: BatchSize) -> Arc<Self> {
+        self.detached(Part { size, ..self.part.clone() }, self.cursor.lock().upcoming())
+    }
+
     pub(super) fn fits_window(&self) -> bool {
         self.timeline.layout.fits
     }

@@ -13,13 +13,17 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{BlockLoader, DataError, order::even_part};
 
-/// The shares of the workers in `wanted`, out of `workers`. Reading them leaves `loader` where it is.
+/// The shares of the workers in `wanted`, out of `workers`; those of others are empty. Reading them
+/// leaves `loader` where it is.
 pub(crate) fn shares<O: 'static>(
     loader: &dyn DataLoader<O>,
     wanted: Range<usize>,
     workers: usize,
     device: &Device,
 ) -> Result<Vec<Arc<dyn DataLoader<O>>>, DataError> {
+    if wanted.start >= workers {
+        return Ok(wanted.map(|_| loader.slice(0, 0)).collect());
+    }
     if let Some(ours) = BlockLoader::recognise(loader) {
         return wanted.map(|worker| Ok(ours.share(worker, workers)?.to_device(device))).collect();
     }
@@ -59,11 +63,22 @@ pub(crate) fn fingerprint<O: 'static>(loader: &dyn DataLoader<O>) -> u64 {
 pub(crate) struct Batches<'a, O> {
     /// `None` once it has ended.
     epoch: Option<Box<dyn DataLoaderIterator<O> + 'a>>,
+    pub taken: usize,
 }
 
 impl<'a, O> Batches<'a, O> {
     pub fn new(loader: &'a dyn DataLoader<O>) -> Self {
-        Self { epoch: Some(loader.iter()) }
+        Self { epoch: Some(loader.iter()), taken: 0 }
+    }
+
+    pub fn none() -> Self {
+        Self { epoch: None, taken: 0 }
+    }
+
+    /// Whether it is known, without reading on, that no batch is left.
+    pub fn is_spent(&self) -> bool {
+        let progress = self.epoch.as_ref().map(|epoch| epoch.progress());
+        progress.is_none_or(|progress| progress.items_total > 0 && progress.is_completed())
     }
 }
 
@@ -81,6 +96,7 @@ impl<O> Iterator for Batches<'_, O> {
             let cut_short = DataError::ShortEpoch { delivered, promised };
             return (delivered < promised).then(|| Err(DatasetError::new(cut_short)));
         };
+        self.taken += 1;
         // A batch holds something even where a loader of the user's own reports no progress.
         Some(batch.map(|batch| (batch, delivered.saturating_sub(before).max(1))))
     }

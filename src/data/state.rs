@@ -1,4 +1,4 @@
-use burn::serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
@@ -13,7 +13,7 @@ const VERSION: u32 = 1;
 ///
 /// It is nine numbers for any size of data. Save it with any Serde format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(crate = "burn::serde", deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 pub struct LoaderState {
     pub(super) epoch: usize,
     /// The records of the epoch that all workers together have been given.
@@ -28,11 +28,15 @@ impl LoaderState {
     pub fn epoch(&self) -> usize {
         self.epoch
     }
+
+    pub(crate) fn offset(&self) -> usize {
+        self.offset
+    }
 }
 
 /// Hashes of all that decides which record is at which position, kept apart to name what changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(crate = "burn::serde", deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 pub(super) struct OrderId {
     version: u32,
     data: u32,

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use burn::{config::Config, data::dataloader::DataLoader, module::Module};
+use serde::{Deserialize, Serialize};
 
 use super::{
     BatchNormError, Refitted,
@@ -39,8 +40,11 @@ pub struct BatchNormPassConfig {
     pub progress: bool,
 }
 
+crate::settings::defaults!(BatchNormPassConfig);
+
 /// How the layers are taken.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Passes {
     /// Each layer is measured with those before it at their final statistics, as at inference. The
     /// result does not depend on the batch size.
@@ -50,7 +54,8 @@ pub enum Passes {
 }
 
 /// How batches' variances are combined. Both are biased variances, as Burn stores them.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Variance {
     /// The variance of all values, with the spread between batches and between workers.
     Pooled,
@@ -133,12 +138,7 @@ impl BatchNormPassConfig {
         if team.ranks() > 1 {
             team.agree("its model", crate::weights_hash(model))?;
             team.agree("its data, seed, window or batch size", data::fingerprint(loader))?;
-            team.agree(
-                "its settings",
-                xxhash_rust::xxh3::xxh3_64(
-                    format!("{:?}", self.clone().with_progress(false)).as_bytes(),
-                ),
-            )?;
+            team.agree_on("its settings", &self.clone().with_progress(false))?;
         }
         let mut findings =
             team.run(team.local_workers().map(|_| model.valid()), |comm, model| {

@@ -16,12 +16,13 @@ pub struct Refitted<M> {
 }
 
 impl<M: Module> Refitted<M> {
-    /// Saves the model as an ordinary Burn file, on rank 0. On other ranks it does nothing.
+    /// Saves the model as an ordinary Burn file, on rank 0. On other ranks it does nothing,
+    /// and a file that has these weights already is left alone.
     ///
     /// # Errors
     /// If the file cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), RecordError> {
-        if self.is_first_rank { self.model.clone().save_file(path) } else { Ok(()) }
+        if self.is_first_rank { crate::params::save(&self.model, path.as_ref()) } else { Ok(()) }
     }
 }
 

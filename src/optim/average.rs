@@ -3,14 +3,15 @@
 //! The first follows the weight. For a long mean it is merged into the second now and then, because
 //! one step in a million is below the rounding of `f32`. The third holds the window before this one.
 
-use burn::config::Config;
+use serde::{Deserialize, Serialize};
 
 use super::{UpdaterError, error::Limit};
 
 const STEPS_PER_MERGE: usize = 1 << 10;
 
 /// How weights are averaged over the steps. Training never uses the average.
-#[derive(Config, Debug, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum WeightAverage {
     /// An exponential moving average. After `n` earlier steps it keeps `min(decay, n / (n + warm_up))`.
     Ema {

@@ -1,9 +1,11 @@
 use burn::config::Config;
+use serde::{Deserialize, Serialize};
 
 use super::{
     FusedOptimizer, Rule, Updater, UpdaterError, WeightAverage, WholeModel,
     error::Limit::{NotNegative, Positive},
 };
+use crate::settings::Defaults;
 
 /// Configuration to create an [`Updater`].
 ///
@@ -36,12 +38,19 @@ pub struct UpdaterConfig {
 }
 
 /// What happens to the rows of a sparse table that have no gradient.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum IdleRows {
     /// They are caught up before they are read, so the result is that of dense training.
     Exact,
     /// They keep their weights and state, with no momentum or decay, as in PyTorch's `SparseAdam`.
     Lazy,
+}
+
+impl Defaults for UpdaterConfig {
+    fn defaults() -> Self {
+        Self::new(Rule::adamw())
+    }
 }
 
 impl UpdaterConfig {
@@ -51,7 +60,7 @@ impl UpdaterConfig {
     /// If a setting is out of range.
     pub fn init(&self) -> Result<Updater, UpdaterError> {
         let whole = WholeModel { clip_norm: self.clip_norm, average: self.average };
-        Ok(Updater { optimizer: self.checked()?.into(), whole, is_fused: true })
+        Ok(Updater { optimizer: self.checked()?.into(), whole, configs: vec![self.clone()] })
     }
 
     /// The optimizer for single parameters, as Burn's `ModuleOptimizer::with_group` takes it.
@@ -74,6 +83,17 @@ impl UpdaterConfig {
         NotNegative.check("l1", self.l1)?;
         crate::params::retain_freed_memory();
         Ok(FusedOptimizer { config: self.clone(), slots: self.rule.at(1, 0.0).slots() })
+    }
+
+    pub(crate) fn with_decay_times(&self, factor: f64) -> Self {
+        let mut config = self.clone();
+        [&mut config.l1, &mut config.l2, &mut config.decoupled_decay]
+            .into_iter()
+            .for_each(|decay| *decay *= factor);
+        if let Rule::AdamW(rule) = &mut config.rule {
+            rule.weight_decay *= factor as f32;
+        }
+        config
     }
 
     pub(super) fn total_decoupled_decay(&self) -> f64 {

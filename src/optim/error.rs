@@ -21,6 +21,24 @@ pub enum UpdaterError {
     /// A setting was combined with one of Burn's optimizers, whose state is hidden.
     #[error("`{0}` needs an optimizer made by `UpdaterConfig::init`")]
     NeedsUpdater(&'static str),
+    /// A setting does not go with the others, the model or the processes at hand.
+    #[error("`{setting}` does not work here: {remedy}")]
+    Unsuited {
+        /// The name of the field.
+        setting: &'static str,
+        /// Why not, and what to change.
+        remedy: String,
+    },
+}
+
+impl UpdaterError {
+    pub(crate) fn setting(&self) -> &'static str {
+        let (Self::Range { setting, .. }
+        | Self::Unsuited { setting, .. }
+        | Self::WholeModel(setting)
+        | Self::NeedsUpdater(setting)) = self;
+        setting
+    }
 }
 
 /// The values that a setting may have.

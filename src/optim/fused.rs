@@ -28,6 +28,7 @@ pub struct FusedOptimizer {
 pub struct FusedState(Kept);
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "nearly all parameters are dense")]
 pub(super) enum Kept {
     Dense(Dense),
     Sparse(Version),
@@ -47,6 +48,11 @@ impl Optimizer for FusedOptimizer {
         let mut kept = state.map_or_else(|| Kept::Dense(Dense::default()), |state| state.0);
         match (&mut kept, request) {
             (_, Request::Train { .. } | Request::Track) => {}
+            (Kept::Sparse(version), Request::Densify) => {
+                let state = version.to_dense(self, &weight.device());
+                return (weight, Some(FusedState(Kept::Dense(state))));
+            }
+            (_, Request::Densify) => return (weight, Some(FusedState(kept))),
             (Kept::Dense(state), request) if state.is_untouched() => {
                 if let Request::Idle = request {
                     state.tally.advance(config.average, false);
@@ -80,6 +86,7 @@ impl Optimizer for FusedOptimizer {
                 weight
             }
             Request::ReadAverage => state.average(self.slots, weight),
+            Request::Attach | Request::Densify => weight,
             Request::ResetMomentum => {
                 if config.rule.has_momentum() {
                     state.buffers[0] = state.buffers[0].zeros_like();

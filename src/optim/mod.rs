@@ -22,6 +22,7 @@ mod magnitude;
 mod parallel;
 mod request;
 mod rule;
+mod saved;
 mod schedule;
 mod sparse;
 mod statistics;
@@ -40,6 +41,7 @@ pub use rule::{
     AdaDeltaRule, AdaGradRule, AdamRule, AdamWRule, AdamaxRule, CustomRule, DecayedAdaGradRule,
     RmsPropRule, Rule, SgdRule,
 };
+pub(crate) use saved::SavedState;
 pub use schedule::{Clock, Curve, Schedule, ScheduleConfig};
 pub use sparse::SparseEmbedding;
 pub(crate) use sparse::{TableHandle, offered, tables};

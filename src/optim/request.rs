@@ -17,6 +17,10 @@ pub(super) enum Request {
     ReadAverage,
     /// Only zero the momentum, if the rule has any.
     ResetMomentum,
+    /// Only give a sparse table the state that was loaded for it.
+    Attach,
+    /// Only turn a sparse table's state into that of a dense parameter.
+    Densify,
 }
 
 thread_local! {

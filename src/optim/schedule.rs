@@ -7,12 +7,16 @@ use burn::{
         lr_scheduler::{LrScheduler, LrSchedulerRecord},
     },
 };
+use serde::{Deserialize, Serialize};
 
 use super::{
     UpdaterError,
     error::Limit::{NotNegative, Positive},
 };
-use crate::data::{BlockLoader, Odometer};
+use crate::{
+    data::{BlockLoader, Odometer},
+    settings::{Defaults, variants_by_name},
+};
 
 /// Configuration to create a [`Schedule`].
 #[derive(Config, Debug)]
@@ -27,9 +31,12 @@ pub struct ScheduleConfig {
 }
 
 /// A rate as a function of the first rate `r` and of a [`Clock`]'s `x`.
-#[derive(Config, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[expect(missing_docs, reason = "the formulas name the fields")]
 pub enum Curve {
+    /// `r`
+    Constant,
     /// `r · (1 + gamma·x)^−power`
     Inverse { gamma: f64, power: f64 },
     /// `r · (1 − x/end)^power`, and 0 from `end` on.
@@ -45,20 +52,31 @@ pub enum Curve {
 }
 
 /// What a [`Curve`] runs on.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Clock {
     /// The steps before this one.
     Steps,
     /// The records that all workers have seen, with those of this step.
     Samples {
         /// The usual records of a step.
+        #[serde(default)]
         per_step: usize,
     },
     /// The epochs before this one.
     Epochs {
         /// The usual steps of an epoch.
+        #[serde(default)]
         steps: usize,
     },
+}
+
+variants_by_name!(Clock);
+
+impl Defaults for ScheduleConfig {
+    fn defaults() -> Self {
+        Self::new(1e-3, Curve::Constant)
+    }
 }
 
 impl ScheduleConfig {
@@ -74,6 +92,7 @@ impl ScheduleConfig {
             Clock::Epochs { steps } => Positive.check("steps", steps as f64),
         }?;
         match self.curve {
+            Curve::Constant => Ok(()),
             Curve::Inverse { gamma, power } => {
                 NotNegative.check("gamma", gamma).and(NotNegative.check("power", power))
             }
@@ -102,6 +121,7 @@ impl ScheduleConfig {
     fn rate_at(&self, x: usize) -> LearningRate {
         let (rate, at) = (self.rate, x as f64);
         match self.curve {
+            Curve::Constant => rate,
             Curve::Inverse { gamma, power } => rate * (1.0 + gamma * at).powf(-power),
             Curve::Polynomial { end, power } => rate * (1.0 - at / end).max(0.0).powf(power),
             Curve::Exponential { factor, period } => rate * factor.powf(at / period),

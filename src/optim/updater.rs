@@ -22,8 +22,8 @@ use crate::params::with_stand_ins;
 pub struct Updater {
     pub(crate) optimizer: ModuleOptimizer,
     pub(crate) whole: WholeModel,
-    /// False for one of Burn's optimizers.
-    pub(crate) is_fused: bool,
+    /// Its own config and those of its groups. One of Burn's optimizers has none.
+    pub(crate) configs: Vec<UpdaterConfig>,
 }
 
 impl Updater {
@@ -40,6 +40,9 @@ impl Updater {
         let mut optimizer = config.build()?;
         optimizer.config.average = self.whole.average;
         self.optimizer = self.optimizer.with_group(group, optimizer, None);
+        if self.is_fused() {
+            self.configs.push(config.clone());
+        }
         Ok(self)
     }
 
@@ -70,6 +73,11 @@ impl Updater {
         })
     }
 
+    /// False for one of Burn's optimizers, whose state we cannot interpret.
+    pub(crate) fn is_fused(&self) -> bool {
+        !self.configs.is_empty()
+    }
+
     pub(crate) fn reset_momentum<M: Module>(&mut self, model: M) -> M {
         Request::ResetMomentum.during(|| visit_all(&mut self.optimizer, model))
     }
@@ -88,7 +96,7 @@ impl Updater {
 
 impl From<ModuleOptimizer> for Updater {
     fn from(optimizer: ModuleOptimizer) -> Self {
-        Self { optimizer, whole: WholeModel::default(), is_fused: false }
+        Self { optimizer, whole: WholeModel::default(), configs: Vec::new() }
     }
 }
 
@@ -137,7 +145,7 @@ impl WholeModel {
 }
 
 /// Takes a step that reaches every parameter.
-fn visit_all<M: Module>(optimizer: &mut ModuleOptimizer, model: M) -> M {
+pub(super) fn visit_all<M: Module>(optimizer: &mut ModuleOptimizer, model: M) -> M {
     let grads = mirror(&model, &GradientsParams::new());
     optimizer.step(0.0, model, grads)
 }

@@ -23,6 +23,19 @@ pub(crate) struct Listing {
     pub id: ParamId,
     pub path: String,
     pub role: Role,
+    pub dtype: DType,
+    pub elements: usize,
+}
+
+impl Listing {
+    /// The type of the buffer that [`with_host_tensors`] makes of it.
+    pub fn host_dtype(&self) -> DType {
+        if self.role == Role::Statistic || self.dtype == DType::F64 {
+            DType::F64
+        } else {
+            DType::F32
+        }
+    }
 }
 
 /// The float tensors of a model in training mode, in the order of traversal.
@@ -44,7 +57,8 @@ pub(crate) fn listings<M: Module>(model: &M) -> Vec<Listing> {
                 (true, true) => Role::Trained,
                 (true, false) => Role::Statistic,
             };
-            self.1.push(Listing { id: param.id, path: self.0.join("."), role });
+            let (dtype, elements) = (param.dtype(), param.shape().num_elements());
+            self.1.push(Listing { id: param.id, path: self.0.join("."), role, dtype, elements });
         }
     }
     let list = |model: &M| {

@@ -22,6 +22,14 @@ pub(crate) fn training_device(model: &impl Module) -> Device {
     if device.is_autodiff() { device } else { device.autodiff() }
 }
 
+/// Where to compute on a model's host buffers.
+pub(crate) fn host_device(_model: &impl Module) -> Device {
+    cfg_select! {
+        feature = "flex" => Device::flex(),
+        _ => device(_model).inner(),
+    }
+}
+
 /// A copy in training mode that shares nothing mutable with `model`.
 ///
 /// `clone` and `fork` would share batch-norm statistics; only `valid` and `train` make new ones.

@@ -1,10 +1,13 @@
 use std::time::Duration;
 
 use burn::{config::Config, optim::momentum::MomentumConfig};
+use serde::{Deserialize, Serialize};
 
+use super::Topology;
 use crate::{
     comm::DEFAULT_DEADLINE,
     optim::{Limit, Rule, SgdRule, Updater, UpdaterConfig, UpdaterError},
+    settings::{defaults, filled, variants_by_name},
 };
 
 /// Configuration of local SGD: workers train replicas on their own shares of the data, and bring
@@ -39,7 +42,8 @@ pub struct LocalSgdConfig {
 }
 
 /// The work that each worker does between two syncs.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Period {
     /// Optimizer steps.
     Steps(usize),
@@ -48,24 +52,30 @@ pub enum Period {
 }
 
 /// How replicas are brought together. Each weighs a worker by the samples that it has seen.
-#[derive(Config, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum SyncMethod {
     /// Every replica becomes the mean.
     Average,
     /// The mean change goes through momentum (Chen and Huo, 2016).
+    #[serde(deserialize_with = "filled")]
     BlockMomentum(BlockMomentumConfig),
     /// The mean change goes through Nesterov momentum, at a lower rate (Douillard et al., 2023).
+    #[serde(rename = "diloco")]
     DiLoCo {
         /// The outer learning rate.
+        #[serde(default = "diloco_rate")]
         rate: f64,
         /// The outer momentum.
+        #[serde(default = "diloco_momentum")]
         momentum: f64,
     },
     /// Replicas and a centre pull on each other (Zhang, Choromanska and LeCun, 2015). At the end of
     /// an epoch all become the centre.
     Elastic {
         /// How far the centre moves towards the mean. Each of `N` replicas moves `pull / N` of its way.
+        #[serde(default = "elastic_pull")]
         pull: f64,
     },
     /// Gradients are averaged at every step, which is one worker's training on all batches together.
@@ -77,6 +87,23 @@ pub enum SyncMethod {
         /// The outer learning rate.
         rate: f64,
     },
+    /// Workers send their gradients to parameter servers at every step. The period plays no part.
+    Servers(Topology),
+}
+
+variants_by_name!(SyncMethod);
+defaults!(LocalSgdConfig, BlockMomentumConfig);
+
+fn diloco_rate() -> f64 {
+    0.7
+}
+
+fn diloco_momentum() -> f64 {
+    0.6
+}
+
+fn elastic_pull() -> f64 {
+    1.0
 }
 
 /// The settings of [`SyncMethod::BlockMomentum`].
@@ -93,7 +120,8 @@ pub struct BlockMomentumConfig {
 }
 
 /// The forms of block momentum.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum MomentumForm {
     /// Workers start from the common model.
     Classical,
@@ -104,7 +132,9 @@ pub enum MomentumForm {
     Cntk,
 }
 
-const MAX_DEFAULT_MOMENTUM: f64 = 0.5;
+fn default_momentum(workers: usize) -> f64 {
+    (1.0 - 1.0 / workers as f64).min(0.5)
+}
 
 impl BlockMomentumConfig {
     /// Sets the momentum as CNTK does, by the samples after which it has fallen to `1/e`, given
@@ -131,12 +161,30 @@ impl SyncMethod {
 
     /// [`Self::DiLoCo`] with the paper's rate of 0.7, and a momentum of 0.6 that also suits short periods.
     pub fn diloco() -> Self {
-        Self::DiLoCo { rate: 0.7, momentum: 0.6 }
+        Self::DiLoCo { rate: diloco_rate(), momentum: diloco_momentum() }
     }
 
     /// [`Self::Elastic`] with a pull of 1. The paper's 0.9 lags where an epoch has few rounds.
     pub fn elastic() -> Self {
-        Self::Elastic { pull: 1.0 }
+        Self::Elastic { pull: elastic_pull() }
+    }
+
+    /// Its kind, whatever its settings.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Average => "average",
+            Self::BlockMomentum(_) => "block-momentum",
+            Self::DiLoCo { .. } => "diloco",
+            Self::Elastic { .. } => "elastic",
+            Self::AllReduce => "all-reduce",
+            Self::Outer { .. } => "outer",
+            Self::Servers(_) => "servers",
+        }
+    }
+
+    pub(crate) fn block_momentum_for(&self, workers: usize) -> Option<f64> {
+        let Self::BlockMomentum(config) = self else { return None };
+        Some(config.momentum.unwrap_or(default_momentum(workers)))
     }
 
     pub(super) fn mechanism(&self, workers: usize) -> Result<Mechanism, UpdaterError> {
@@ -149,7 +197,7 @@ impl SyncMethod {
         };
         let (rule, rate) =
             match *self {
-                Self::Average | Self::AllReduce => return Ok(Mechanism::Mean),
+                Self::Average | Self::AllReduce | Self::Servers(_) => return Ok(Mechanism::Mean),
                 Self::Elastic { pull } => {
                     return Limit::Positive
                         .check("pull", pull)
@@ -159,8 +207,7 @@ impl SyncMethod {
                         });
                 }
                 Self::BlockMomentum(BlockMomentumConfig { momentum, rate, form }) => {
-                    let momentum =
-                        momentum.unwrap_or((1.0 - 1.0 / workers as f64).min(MAX_DEFAULT_MOMENTUM));
+                    let momentum = momentum.unwrap_or(default_momentum(workers));
                     if rate >= 2.0 {
                         tracing::warn!("block momentum overshoots at a rate of {rate}");
                     }
@@ -184,16 +231,24 @@ impl LocalSgdConfig {
         Limit::Positive.check("period", period as f64)?;
         Limit::Positive.check("deadline", self.deadline.as_secs_f64())?;
         Limit::Positive.check("log_every", self.log_every.unwrap_or(1) as f64)?;
-        if self.reset_momentum && !updater.is_fused {
+        if self.reset_momentum && !updater.is_fused() {
             return Err(UpdaterError::NeedsUpdater("reset_momentum"));
         }
+        if let SyncMethod::Servers(_) = self.method {
+            if !updater.is_fused() {
+                return Err(UpdaterError::NeedsUpdater("servers"));
+            }
+            let local = [
+                ("warm_up_steps", self.warm_up_steps > 0),
+                ("reset_momentum", self.reset_momentum),
+            ];
+            if let Some((setting, _)) = local.into_iter().find(|(_, is_set)| *is_set) {
+                return Err(UpdaterError::Unsuited {
+                    setting,
+                    remedy: "servers take no local steps, so leave it out".into(),
+                });
+            }
+        }
         self.method.mechanism(1).map(drop)
-    }
-
-    /// A hash of all that ranks must have in common.
-    pub(crate) fn fingerprint(&self, updater: &Updater) -> u64 {
-        let settings =
-            (&self.method, self.period, self.warm_up_steps, self.reset_momentum, updater.whole);
-        xxhash_rust::xxh3::xxh3_64(format!("{settings:?}").as_bytes())
     }
 }

@@ -44,6 +44,13 @@ impl Gradients {
         Self(take.1)
     }
 
+    /// For a model without sparse tables.
+    pub fn into_dense(self) -> impl Iterator<Item = Option<TensorData>> {
+        self.0
+            .into_iter()
+            .map(|grad| if let Gradient::Dense(grad) = grad { Some(grad) } else { None })
+    }
+
     /// A bit for each tensor that has a gradient.
     pub fn marks(&self) -> Vec<u64> {
         let word = |grads: &[Gradient]| {

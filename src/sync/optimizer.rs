@@ -31,9 +31,10 @@ impl<M: Module> SyncedOptimizer<'_, M> {
         self.comm.worker()
     }
 
-    /// The number of workers on all ranks.
+    /// The number of workers on all ranks. On a rank that only holds servers, [`worker`](Self::worker)
+    /// is beyond it, and shares are empty.
     pub fn workers(&self) -> usize {
-        self.comm.team.workers()
+        self.synced.trainers
     }
 
     /// This worker's share of a loader that all workers have, on the replica's device. Every
@@ -78,7 +79,7 @@ impl<M: Module> SyncedOptimizer<'_, M> {
         model: M,
         mut next_lr: impl FnMut() -> R,
     ) -> Result<M, WorkerError> {
-        self.synced.finish_epoch(self.comm, model, || next_lr().into())
+        Ok(self.synced.rest(self.comm, model, u64::MAX, true, || next_lr().into())?.0)
     }
 
     /// The sum of a figure over all workers, for a validation or a decision that all share. Every
@@ -96,12 +97,12 @@ impl<M: Module> SyncedOptimizer<'_, M> {
     /// # Errors
     /// As [`step`](Self::step).
     pub fn averaged(&self, model: &M) -> Result<Option<M>, WorkerError> {
-        self.synced.averaged(self.comm, model)
+        self.synced.averaged(self.comm, model, self.statistics().own_samples)
     }
 
     /// The optimizer inside.
     pub fn inner(&self) -> &Updater {
-        &self.synced.updater
+        self.synced.updater()
     }
 
     /// The statistics from the start to the last sync.

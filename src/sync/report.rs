@@ -12,6 +12,12 @@ pub(super) struct Report {
     pub epoch_steps: u64,
     /// It has no more data in this epoch; for all, none has.
     pub finished: bool,
+    /// It wants to pause; for all, any does.
+    pub waiting: bool,
+    /// For all: the fewest steps of the epoch that such a worker has taken.
+    pub fewest_waiting: u64,
+    /// For all: some worker has neither finished nor is waiting.
+    pub working: bool,
     /// It has been asked to stop; for all, any has.
     pub stopped: bool,
 }
@@ -19,11 +25,18 @@ pub(super) struct Report {
 impl Report {
     /// Everybody's report together, and the bitwise or of their `marks`.
     pub fn exchange(self, comm: &Comm, marks: &[u64]) -> Result<(Self, Vec<u64>), WorkerError> {
-        let mine =
-            [self.samples, self.steps, self.epoch_steps, self.finished.into(), self.stopped.into()];
-        let (mut all, mut any_marks) = (Self { finished: true, ..Self::default() }, marks.to_vec());
+        let mine = [
+            self.samples,
+            self.steps,
+            self.epoch_steps,
+            self.finished.into(),
+            self.waiting.into(),
+            self.stopped.into(),
+        ];
+        let (mut all, mut any_marks) =
+            (Self { finished: true, fewest_waiting: u64::MAX, ..Self::default() }, marks.to_vec());
         for words in comm.all_gather(&[&mine, marks].concat())?.chunks(mine.len() + marks.len()) {
-            let (&[samples, steps, epoch_steps, finished, stopped], marks) =
+            let (&[samples, steps, epoch_steps, finished, waiting, stopped], marks) =
                 words.split_first_chunk().expect("all sent as much");
             all = Self {
                 samples: all.samples + samples,
@@ -32,6 +45,13 @@ impl Report {
                 most_steps: all.most_steps.max(steps),
                 epoch_steps: all.epoch_steps.max(epoch_steps),
                 finished: all.finished && finished != 0,
+                waiting: all.waiting || waiting != 0,
+                fewest_waiting: all.fewest_waiting.min(if waiting != 0 {
+                    epoch_steps
+                } else {
+                    u64::MAX
+                }),
+                working: all.working || finished + waiting == 0,
                 stopped: all.stopped || stopped != 0,
             };
             any_marks.iter_mut().zip(marks).for_each(|(any, marks)| *any |= marks);

@@ -21,6 +21,11 @@ pub struct SyncStatistics {
     pub samples: u64,
     /// The samples of this worker.
     pub own_samples: u64,
+    /// With parameter servers: the most steps by which the slowest worker group was behind in the
+    /// weights that this worker got, in the run so far.
+    pub max_staleness: u64,
+    /// The sum of those lags over its steps.
+    pub total_staleness: u64,
 }
 
 impl SyncStatistics {
@@ -34,6 +39,11 @@ impl SyncStatistics {
         self.samples_per_second() / self.workers.max(1) as f64
     }
 
+    /// The mean lag of the slowest worker group, in steps.
+    pub fn mean_staleness(&self) -> f64 {
+        self.total_staleness as f64 / self.syncs.max(1) as f64
+    }
+
     /// The stretch between earlier statistics of the same run and these.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
@@ -45,6 +55,8 @@ impl SyncStatistics {
             elapsed: self.elapsed.saturating_sub(earlier.elapsed),
             samples: self.samples.saturating_sub(earlier.samples),
             own_samples: self.own_samples.saturating_sub(earlier.own_samples),
+            max_staleness: self.max_staleness,
+            total_staleness: self.total_staleness.saturating_sub(earlier.total_staleness),
         }
     }
 }
@@ -60,7 +72,11 @@ impl fmt::Display for SyncStatistics {
         write!(
             f,
             "{samples} samples, {own_samples} on this worker; {overall:.0} samples/s, {each:.0} per worker"
-        )
+        )?;
+        match self.max_staleness {
+            0 => Ok(()),
+            most => write!(f, "; staleness {:.2}, at most {most}", self.mean_staleness()),
+        }
     }
 }
 
@@ -107,6 +123,14 @@ impl Ledger {
             tracing::info!("sync {number} of the epoch: {}", total.since(&self.at_last_log));
             self.at_last_log = *total;
         }
+    }
+
+    /// Enters a wait that was no sync, and the samples of other workers that it has told of.
+    pub fn enter_wait(&mut self, came: Instant, samples: u64) {
+        let (now, total) = (Instant::now(), &mut self.total);
+        total.waiting += now - came;
+        total.elapsed += now - std::mem::replace(&mut self.clock, now);
+        total.samples += samples;
     }
 
     pub fn close_epoch(&mut self) {

@@ -20,7 +20,7 @@ pub(super) struct Inventory {
     pub dense: Vec<Listing>,
     pub tables: Vec<Listing>,
     /// The steps that each table had taken at the last sync.
-    synced_steps: Vec<usize>,
+    pub synced_steps: Vec<usize>,
 }
 
 /// Which rows of the tables a sync needs.
@@ -53,6 +53,29 @@ impl Inventory {
     /// The buffers of the given roles, in order.
     pub fn listed<'a>(&'a self, roles: &'a [Role]) -> impl Iterator<Item = &'a Listing> {
         self.dense.iter().chain(&self.tables).filter(|listing| roles.contains(&listing.role))
+    }
+
+    /// The paths of the buffers that training changes.
+    pub fn names(&self) -> Vec<&str> {
+        self.listed(CHANGING).map(|listing| &*listing.path).collect()
+    }
+
+    /// Gives every replica the sum of all, each times its worker's `weight`.
+    pub fn mean<M: Module>(
+        &mut self,
+        comm: &Comm,
+        replica: M,
+        weight: f64,
+    ) -> Result<M, WorkerError> {
+        self.with_buffers(comm, replica, CHANGING, Needed::All, |inventory, buffers| {
+            comm.weighted_sum(
+                weight,
+                buffers,
+                Some(&inventory.names()),
+                &Companions::default(),
+                &Overwrite,
+            )
+        })
     }
 
     /// Gives every replica the values of worker 0.

@@ -4,17 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use burn::{
     optim::lr_scheduler::module_lr_scheduler::ModuleLrScheduler,
+    tensor::Device,
     train::{
-        Interruption, Learner, LearnerModel, SupervisedTraining, TrainStep, TrainingStrategy,
-        renderer::MetricsRenderer,
+        Interrupter, Interruption, Learner, LearnerModel, SupervisedTraining, TrainStep,
+        TrainingStrategy, renderer::MetricsRenderer,
     },
 };
 use parking_lot::Mutex;
 
 use super::{
-    ProgressRenderer, SyncFigure, SyncMetric, TrainError,
-    epochs::{Strategy, Totals},
-    worker::Counter,
+    CheckpointConfig, ProgressRenderer, Resumed, SyncFigure, SyncMetric, TrainError,
+    checkpoint::Workspace, epochs::Strategy, run::Totals, worker::Counter,
 };
 use crate::{
     optim::Updater,
@@ -25,6 +25,8 @@ use crate::{
 pub struct LocalSgd<M: LearnerModel> {
     pub(super) config: LocalSgdConfig,
     pub(super) counter: Option<Counter<M>>,
+    pub(super) devices: Vec<Device>,
+    checkpoints: Option<CheckpointConfig>,
     /// Worker 0's statistics at its last sync.
     pub(super) latest: Arc<Mutex<SyncStatistics>>,
 }
@@ -37,13 +39,15 @@ pub struct Trained<M> {
     /// If the updater keeps a weight average: its mean over the workers, with batch-norm statistics
     /// refitted in a single pass.
     pub averaged: Option<M>,
-    /// The samples that all workers of all ranks trained on.
+    /// The samples that all workers of all ranks trained on, with those before a resume.
     pub samples_seen: u64,
     /// The time spent training, with loading and syncing, and without validation.
     pub training_time: Duration,
     /// The statistics of each worker of this process.
     pub statistics: Vec<SyncStatistics>,
-    /// Set if this process's `Interrupter` ended the run.
+    /// What was found in the workspace of its checkpoints.
+    pub resumed: Resumed,
+    /// Set if this process's `Interrupter` ended the run, or a signal to any rank did.
     pub interrupted: Option<Interruption>,
     /// Burn's dashboard stays on the screen until this is dropped.
     pub renderer: Box<dyn MetricsRenderer>,
@@ -53,7 +57,7 @@ impl<M> Trained<M> {
     /// The throughput of all workers together.
     pub fn samples_per_second(&self) -> f64 {
         SyncStatistics {
-            samples: self.samples_seen,
+            samples: self.statistics[0].samples,
             elapsed: self.training_time,
             ..Default::default()
         }
@@ -64,7 +68,13 @@ impl<M> Trained<M> {
 impl LocalSgdConfig {
     /// The strategy, to give it more settings before it is launched.
     pub fn init<M: LearnerModel>(&self) -> LocalSgd<M> {
-        LocalSgd { config: self.clone(), counter: None, latest: Arc::default() }
+        LocalSgd {
+            config: self.clone(),
+            counter: None,
+            devices: Vec::new(),
+            checkpoints: None,
+            latest: Arc::default(),
+        }
     }
 
     /// Short for [`init`](Self::init) and [`LocalSgd::launch`].
@@ -93,6 +103,18 @@ impl<M: LearnerModel> LocalSgd<M> {
         Self { counter: Some(Box::new(samples)), ..self }
     }
 
+    /// Takes checkpoints, and goes on from the newest if there is one.
+    #[must_use]
+    pub fn checkpointing(self, config: CheckpointConfig) -> Self {
+        Self { checkpoints: Some(config), ..self }
+    }
+
+    /// Has the workers of each host take these devices in turn, in place of the model's.
+    #[must_use]
+    pub fn on(self, devices: impl IntoIterator<Item = Device>) -> Self {
+        Self { devices: devices.into_iter().collect(), ..self }
+    }
+
     /// A figure of this run's syncs, for `SupervisedTraining::metric_train_numeric`.
     pub fn metric(&self, figure: SyncFigure) -> SyncMetric {
         SyncMetric::new(figure, self.latest.clone())
@@ -102,7 +124,7 @@ impl<M: LearnerModel> LocalSgd<M> {
     ///
     /// Metrics, early stopping, gradient accumulation, checkpoints and the dashboard work as they
     /// were set up in `training`. Any Burn loader and optimizer will do. The loader's batch size
-    /// is that of one worker, and every worker runs on the model's device.
+    /// is that of one worker.
     ///
     /// Under `mpirun`, call it on every rank. Training starts from rank 0's weights, and only rank
     /// 0 draws the dashboard and writes files.
@@ -119,6 +141,8 @@ impl<M: LearnerModel> LocalSgd<M> {
     ) -> Result<Trained<M>, TrainError> {
         let (updater, schedule) = (optimizer.into(), lr.into());
         let team = self.config.team(&updater)?;
+        let workspace =
+            self.checkpoints.as_ref().map(|config| Workspace::open(&team, config)).transpose()?;
         if team.rank() != 0 {
             training = training
                 .renderer(Box::new(ProgressRenderer::silent()))
@@ -128,6 +152,7 @@ impl<M: LearnerModel> LocalSgd<M> {
         let strategy = Arc::new(Strategy {
             settings: self,
             team,
+            workspace,
             updater,
             schedule,
             outcome: Mutex::new(None),
@@ -140,16 +165,31 @@ impl<M: LearnerModel> LocalSgd<M> {
         if let Some(error) = result.error {
             return Err(error.into());
         }
-        let Totals { averaged, statistics, training_time } =
-            outcome.expect("Burn runs the strategy, or gives an error");
+        let Totals {
+            averaged,
+            samples_seen,
+            statistics,
+            training_time,
+            resumed,
+            was_signalled,
+            ..
+        } = outcome.expect("Burn runs the strategy, or gives an error");
         Ok(Trained {
             model: result.model,
             averaged,
-            samples_seen: statistics[0].samples,
+            samples_seen,
+            resumed,
             training_time,
             statistics,
-            interrupted: result.interrupted,
+            interrupted: result.interrupted.or_else(|| was_signalled.then(by_signal).flatten()),
             renderer: result.renderer,
         })
     }
+}
+
+/// Only an `Interrupter` can make one.
+fn by_signal() -> Option<Interruption> {
+    let interrupter = Interrupter::new();
+    interrupter.stop(Some("a signal"));
+    interrupter.interruption()
 }

@@ -53,7 +53,7 @@ impl<M: Module> Managed<M> {
     /// As [`Updater::averaged`], as of this model's step. Gives `None` until the learner has taken one.
     pub fn averaged(&self) -> Option<M> {
         let optimizer = self.latest.lock().clone()?;
-        Updater { optimizer, whole: self.whole, is_fused: true }.averaged(&self.model)
+        Updater { optimizer, whole: self.whole, configs: Vec::new() }.averaged(&self.model)
     }
 
     fn with(self, change: impl FnOnce(M) -> M) -> Self {

@@ -1,13 +1,13 @@
 //! Workers for a training loop of the user's own.
 
-use burn::module::Module;
+use burn::{module::Module, tensor::Device};
 
 use super::TrainError;
 use crate::{
     comm::{Failure, Team, WorkerError},
     optim::Updater,
     params::{self, replica, training_device},
-    sync::{LocalSgdConfig, Synced, SyncedOptimizer},
+    sync::{LocalSgdConfig, SyncMethod, Synced, SyncedOptimizer},
 };
 
 impl LocalSgdConfig {
@@ -45,7 +45,7 @@ impl LocalSgdConfig {
     ) -> Result<Vec<T>, TrainError> {
         let updater = optimizer.into();
         let team = self.team(&updater)?;
-        Ok(team.run(replicas(&team, model)?, |comm, model| {
+        Ok(team.run(replicas(&team, model, &[])?, |comm, model| {
             let device = training_device(&model);
             let (model, synced) = Synced::start(
                 comm,
@@ -54,22 +54,40 @@ impl LocalSgdConfig {
                 updater.clone(),
                 |model, optimizer, lr, grads| optimizer.step(lr, model, grads),
             )?;
-            job(model, &mut SyncedOptimizer { comm, synced, device })
+            let mut optimizer = SyncedOptimizer { comm, synced, device };
+            let output = job(model, &mut optimizer)?;
+            optimizer.synced.check_departure(comm)?;
+            Ok(output)
         })?)
     }
 
-    pub(super) fn team(&self, updater: &Updater) -> Result<Team, TrainError> {
+    pub(crate) fn team(&self, updater: &Updater) -> Result<Team, TrainError> {
         self.check(updater)?;
         params::retain_freed_memory();
         let team = Team::new(self.workers, self.deadline)?;
-        team.agree("its sync method, period or whole-model settings", self.fingerprint(updater))?;
+        let settings =
+            (&self.method, self.period, self.warm_up_steps, self.reset_momentum, updater.whole);
+        team.agree_on("its sync method, period or whole-model settings", &settings)?;
+        if let SyncMethod::Servers(topology) = &self.method {
+            topology.check(team.ranks(), self.workers)?;
+        }
         Ok(team)
     }
 }
 
-/// A replica for each local worker, once it is known that all ranks have such a model.
-pub(super) fn replicas<M: Module>(team: &Team, model: M) -> Result<Vec<M>, WorkerError> {
+/// A replica for each local worker, once it is known that all ranks have such a model. The workers
+/// of a host take any `devices` in turn.
+pub(crate) fn replicas<M: Module>(
+    team: &Team,
+    model: M,
+    devices: &[Device],
+) -> Result<Vec<M>, WorkerError> {
     let model = replica(&model);
     team.agree("its model", params::fingerprint(&model))?;
-    Ok(team.local_workers().map(|_| replica(&model)).collect())
+    let placed = |worker: usize| match worker.checked_rem(devices.len()) {
+        Some(index) => replica(&model)
+            .fork(&devices[index].clone().with_autodiff_context_from(&training_device(&model))),
+        None => replica(&model),
+    };
+    Ok(team.workers_on_host().map(placed).collect())
 }

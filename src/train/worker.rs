@@ -1,4 +1,4 @@
-//! The worker loop. It knows nothing of Burn's metrics, dashboard or checkpoints.
+//! The worker loop. It knows nothing of metrics or dashboards.
 
 use burn::{
     data::dataloader::DataLoader,
@@ -6,25 +6,27 @@ use burn::{
         GradientsAccumulator, GradientsParams,
         lr_scheduler::module_lr_scheduler::{ModuleLearningRate, ModuleLrScheduler},
     },
-    train::{InferenceStep, LearnerModel, TrainStep},
+    train::{LearnerModel, TrainStep},
 };
 
-use super::courier::{Courier, Parcel};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{
+    Moment,
+    checkpoint::{Place, Signals, Writer},
+};
 use crate::{
     comm::{Comm, Failure},
     data::Batches,
     params::{Rows, device},
-    sync::{SyncStatistics, Synced},
+    sync::{Rest, SyncStatistics, Synced},
 };
 
-/// The validation batches that a worker sends to rank 0 at a time.
-const BATCHES_PER_DELIVERY: usize = 8;
-
 /// Gives the samples of a batch.
-pub(super) type Counter<M> = Box<dyn Fn(&<M as TrainStep>::Input) -> usize + Send + Sync>;
+pub(crate) type Counter<M> = Box<dyn Fn(&<M as TrainStep>::Input) -> usize + Send + Sync>;
 
 /// Hears of each batch that a worker has processed.
-pub(super) trait Observer<Output>: Sync {
+pub(crate) trait Observer<Output>: Sync {
     fn batch(
         &self,
         output: Output,
@@ -35,57 +37,165 @@ pub(super) trait Observer<Output>: Sync {
     fn interrupted(&self) -> bool;
 }
 
+/// What a run does besides training.
+pub(crate) trait Agenda<M>: Sync {
+    /// Hears that worker 0 has taken a step of the run.
+    fn stepped(&self, step: usize, statistics: SyncStatistics) -> Result<(), Failure>;
+
+    /// The first step after `step` at which it needs all workers to pause.
+    fn next_pause(&self, _step: usize) -> usize {
+        usize::MAX
+    }
+
+    /// All workers call it in each pause within an epoch. Says whether the run ends here.
+    fn attend(&self, _comm: &Comm, _worker: &Worker<M>, _at: Moment) -> Result<bool, Failure> {
+        Ok(false)
+    }
+}
+
 /// What all workers do alike in an epoch.
 pub(super) struct Routine<'a, M: LearnerModel> {
     pub batches_per_step: usize,
     pub counter: Option<&'a Counter<M>>,
-    /// Gets worker 0's statistics.
-    pub publish: &'a (dyn Fn(SyncStatistics) + Sync),
+    /// The epochs before this one.
+    pub epochs: usize,
+    /// Seeds Burn's generator anew for each step, because its state cannot be saved.
+    pub seed: Option<u64>,
+    pub writer: Option<&'a Writer>,
+    pub signals: Option<&'a Signals>,
 }
 
 /// One replica, with an optimizer and a schedule that no other worker shares.
-pub(super) struct Worker<M> {
+pub(crate) struct Worker<M> {
     pub model: M,
     pub synced: Synced<M>,
-    pub schedule: ModuleLrScheduler,
+    pub(super) schedule: ModuleLrScheduler,
+    /// Its own, in the whole run.
+    pub samples: u64,
+    /// The steps of the run at the last pause, and at the start of the epoch.
+    pub(super) step: usize,
+    pub(super) first_step: usize,
+    pub(super) epoch_steps: usize,
+    /// Where it takes up its share.
+    pub(super) place: Place,
 }
 
 impl<M: LearnerModel> Worker<M> {
-    /// Trains until every worker has used up its share, or one is interrupted. All replicas end equal.
-    pub fn train_epoch(
+    pub(super) fn new(model: M, synced: Synced<M>, schedule: ModuleLrScheduler) -> Self {
+        Self {
+            model,
+            synced,
+            schedule,
+            samples: 0,
+            step: 0,
+            first_step: 0,
+            epoch_steps: 0,
+            place: Place::default(),
+        }
+    }
+
+    /// Trains until every worker has used up its share, or the run is stopped, and says which.
+    /// All replicas end equal.
+    pub(super) fn train_epoch(
         mut self,
         comm: &Comm,
         share: &dyn DataLoader<<M as TrainStep>::Input>,
         routine: &Routine<M>,
         observer: &impl Observer<<M as TrainStep>::Output>,
-    ) -> Result<Self, Failure> {
-        let publish = |statistics| {
-            if comm.worker() == 0 {
-                (routine.publish)(statistics)
-            }
-        };
-        let (mut batches, mut arranged_at) = (Batches::new(share), None);
+        agenda: &impl Agenda<M>,
+    ) -> Result<(Self, Moment, bool), Failure> {
+        let mut batches = self.batches(share)?;
         self.synced.restart_clock();
-        while !self.synced.stopped {
-            // A sync packs the rows again.
-            let statistics = self.synced.statistics();
-            if arranged_at.replace(statistics.syncs) != Some(statistics.syncs) {
-                self.model = Rows::Padded.arrange(self.model);
-                publish(statistics);
+        loop {
+            let checkpoint =
+                routine.writer.map_or(usize::MAX, |writer| writer.config.every.next(self.step));
+            let until = (agenda.next_pause(self.step).min(checkpoint) - self.first_step) as u64;
+            self = self.train_until(comm, until, &mut batches, routine, observer, agenda)?;
+            let is_spent = batches.is_spent();
+            let (model, rest) =
+                self.synced.rest(comm, self.model, until, is_spent, || self.schedule.step())?;
+            self.model = model;
+            let (steps, mut stops, ends_epoch) = match rest {
+                Rest::GoOn => continue,
+                Rest::Paused { steps, stopping } => (steps, stopping, false),
+                Rest::EpochOver { steps, stopping } => (steps, stopping, true),
+            };
+            let (step, epochs) =
+                (self.first_step + steps as usize, routine.epochs + usize::from(ends_epoch));
+            let at =
+                Moment { step, since: std::mem::replace(&mut self.step, step), epochs, ends_epoch };
+            if ends_epoch {
+                (self.first_step, self.epoch_steps) = (step, 0);
+            } else {
+                stops |= agenda.attend(comm, &self, at)?;
+                if let Some(writer) =
+                    routine.writer.filter(|writer| stops || writer.config.every.is_due(at))
+                {
+                    let place = Place { batches: batches.taken, is_spent, loader: None };
+                    writer.save(comm, &self, place.in_share(share), at)?;
+                }
+                if !stops {
+                    continue;
+                }
+                self.model = self.synced.close(comm, self.model, || self.schedule.step())?;
             }
-            let step = batches.by_ref().take(routine.batches_per_step);
-            let Some((grads, lr, samples)) = self.gradients(comm, step, routine, observer)? else {
+            self.model = Rows::Packed.arrange(self.model);
+            return Ok((self, at, stops));
+        }
+    }
+
+    /// What is left of the epoch. A `BlockLoader` is in its place already; others are read up to it.
+    fn batches<'a, B>(&mut self, share: &'a dyn DataLoader<B>) -> Result<Batches<'a, B>, Failure> {
+        let place = std::mem::take(&mut self.place);
+        if place.loader.is_some() {
+            return Ok(if place.is_spent { Batches::none() } else { Batches::new(share) });
+        }
+        let mut batches = Batches::new(share);
+        batches.by_ref().take(place.batches).try_for_each(|batch| batch.map(drop))?;
+        Ok(batches)
+    }
+
+    /// Takes steps until it has no more data, or must wait for the others to pause.
+    fn train_until(
+        mut self,
+        comm: &Comm,
+        until: u64,
+        batches: &mut Batches<<M as TrainStep>::Input>,
+        routine: &Routine<M>,
+        observer: &impl Observer<<M as TrainStep>::Output>,
+        agenda: &impl Agenda<M>,
+    ) -> Result<Self, Failure> {
+        let (device, mut arranged_at) = (device(&self.model), None);
+        while !batches.is_spent() && !self.synced.must_rest(until) {
+            // A sync packs the rows again.
+            let syncs = self.synced.statistics().syncs;
+            if arranged_at.replace(syncs) != Some(syncs) {
+                self.model = Rows::Padded.arrange(self.model);
+            }
+            let step = self.first_step + self.epoch_steps + 1;
+            if let Some(seed) = routine.seed {
+                device.seed(xxh3_64_with_seed(
+                    bytemuck::bytes_of(&[comm.worker() as u64, step as u64]),
+                    seed,
+                ));
+            }
+            let batches = batches.by_ref().take(routine.batches_per_step);
+            let Some((grads, lr, samples)) = self.gradients(comm, batches, routine, observer)?
+            else {
                 break;
             };
-            self.model = self.synced.step(comm, lr, self.model, grads, samples)?;
-            if observer.interrupted() {
+            let is_cut_off = routine.signals.is_some_and(Signals::has_come)
+                || routine.writer.is_some_and(Writer::has_failed);
+            if is_cut_off || observer.interrupted() {
                 self.synced.request_stop();
-                break;
+            }
+            self.model = self.synced.step(comm, lr, self.model, grads, samples)?;
+            self.samples += samples as u64;
+            self.epoch_steps += 1;
+            if comm.worker() == 0 {
+                agenda.stepped(step, self.synced.statistics())?;
             }
         }
-        self.model = Rows::Packed
-            .arrange(self.synced.finish_epoch(comm, self.model, || self.schedule.step())?);
-        publish(self.synced.statistics());
         Ok(self)
     }
 
@@ -108,48 +218,5 @@ impl<M: LearnerModel> Worker<M> {
             observer.batch(output.item, records, Some(lr.clone()))?;
         }
         Ok(lr.map(|lr| (sum.grads(), lr, samples)))
-    }
-}
-
-/// Runs a model that is in inference mode over a share of the validation data. With a `courier`,
-/// all ranks take part, and only rank 0's observer hears of the batches.
-pub(super) fn validate<M: LearnerModel>(
-    comm: &Comm,
-    model: &M,
-    share: &dyn DataLoader<<M as InferenceStep>::Input>,
-    courier: Option<&Courier<<M as InferenceStep>::Output>>,
-    observer: &impl Observer<<M as InferenceStep>::Output>,
-) -> Result<(), Failure> {
-    let mut batches = Batches::new(share).take_while(|_| !observer.interrupted()).fuse();
-    loop {
-        let (mut outgoing, mut count) = (Vec::new(), 0);
-        for batch in batches.by_ref().take(BATCHES_PER_DELIVERY) {
-            comm.check()?;
-            let (batch, records) = batch?;
-            let output = InferenceStep::step(model, batch);
-            match courier.filter(|_| comm.team.rank() > 0) {
-                Some(courier) => {
-                    rmp_serde::encode::write(&mut outgoing, &(records, (courier.pack)(output)))?
-                }
-                None => observer.batch(output, records, None)?,
-            }
-            count += 1;
-        }
-        if let Some(courier) = courier {
-            count = comm.all_gather(&[count])?.iter().sum();
-            let mut incoming = &comm.send_to_first(outgoing)?[..];
-            while !incoming.is_empty() {
-                let (records, parcel): (usize, Parcel) = rmp_serde::from_read(&mut incoming)?;
-                observer.batch(
-                    (courier.unpack)(parcel, &device(model)).ok_or("an output came incomplete")?,
-                    records,
-                    None,
-                )?;
-            }
-        }
-        if count == 0 {
-            // Without a meeting, a worker that stalls would have no deadline.
-            return Ok(comm.shared(|| ()).map(drop)?);
-        }
     }
 }

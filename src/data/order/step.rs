@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use burn::config::Config;
+use serde::{Deserialize, Serialize};
 
 use super::{Lengths, Timeline, even_part};
 use crate::data::DataError;
 
 /// What a [`BatchSize`] counts. Where every record is one sample, the two are the same.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Unit {
     /// Records, whatever their length.
     Sequences,
@@ -57,7 +59,7 @@ impl BatchSize {
         }
     }
 
-    fn per_step(&self, workers: usize) -> usize {
+    pub(crate) fn per_step(&self, workers: usize) -> usize {
         let all_workers = self.per_worker.unwrap_or(usize::MAX).saturating_mul(workers);
         all_workers.min(self.global.unwrap_or(usize::MAX))
     }

@@ -1,9 +1,11 @@
 use burn::config::Config;
+use serde::{Deserialize, Serialize};
 
 use crate::data::DataError;
 
 /// How a stream stores a sample.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum StreamKind {
     /// Every number.
     Dense,
@@ -58,6 +60,14 @@ pub struct StreamConfig {
     /// Whether this stream's samples are the length of a sequence. By default the longest's are.
     #[config(default = false)]
     pub defines_length: bool,
+}
+
+impl crate::settings::Defaults for StreamConfig {
+    const REQUIRED: &[&str] = &["name", "dim"];
+
+    fn defaults() -> Self {
+        Self::dense("", 0)
+    }
 }
 
 impl StreamConfig {

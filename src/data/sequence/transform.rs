@@ -2,6 +2,7 @@ use burn::{
     config::Config,
     tensor::{Tensor, TensorData},
 };
+use serde::{Deserialize, Serialize};
 
 use super::{SequenceBatch, StreamKind};
 use crate::data::{DataError, order::derive_key};
@@ -10,7 +11,8 @@ use crate::data::{DataError, order::derive_key};
 const MAX_CHANNELS: usize = 4;
 
 /// Which part of an image to keep, as height and width.
-#[derive(Config, Debug, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Crop {
     /// The middle.
     Center([usize; 2]),

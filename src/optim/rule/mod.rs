@@ -13,31 +13,30 @@ pub use adadelta::AdaDeltaRule;
 pub use adagrad::{AdaGradRule, DecayedAdaGradRule};
 pub use adam::{AdamRule, AdamWRule};
 pub use adamax::AdamaxRule;
-use burn::{
-    optim::momentum::MomentumConfig,
-    serde::{Deserialize, Serialize, Serializer},
-};
+use burn::optim::momentum::MomentumConfig;
 pub use rmsprop::RmsPropRule;
+use serde::{Deserialize, Serialize, Serializer};
 pub use sgd::SgdRule;
 
 use super::{
     Formula, UpdaterError,
     kernel::{Kernel, compile},
 };
+use crate::settings::{defaults, filled, variants_by_name};
 
 macro_rules! rules {
-    ($($(#[$doc:meta])* $variant:ident($settings:ty) by $constructor:ident,)*) => {
+    ($($(#[$doc:meta])* $variant:ident($settings:ty) by $constructor:ident as $name:literal $read:literal,)*) => {
         /// How an [`Updater`](super::Updater) turns gradients into new weights.
         ///
         /// Settings have the names and defaults of Burn's optimizer where there is one, and give
         /// its results. Otherwise they are PyTorch's, and failing that PaddlePaddle's.
         #[derive(Clone, Debug, Serialize, Deserialize)]
-        #[serde(crate = "burn::serde")]
+        #[serde(remote = "Self")]
         #[non_exhaustive]
         pub enum Rule {
-            $($(#[$doc])* $variant($settings),)*
+            $($(#[$doc])* #[serde(rename = $name, deserialize_with = $read)] $variant($settings),)*
             /// A rule of your own, made by [`Rule::custom`].
-            #[serde(skip_deserializing)]
+            #[serde(rename = "custom", skip_deserializing)]
             Custom(CustomRule),
         }
 
@@ -65,6 +64,9 @@ macro_rules! rules {
             }
         }
 
+        variants_by_name!(Rule);
+        defaults!($($settings),*);
+
         $(impl From<$settings> for Rule {
             fn from(rule: $settings) -> Self {
                 Self::$variant(rule)
@@ -75,21 +77,21 @@ macro_rules! rules {
 
 rules! {
     /// Stochastic gradient descent, by default with no momentum.
-    Sgd(SgdRule) by sgd,
+    Sgd(SgdRule) by sgd as "sgd" "sgd::read",
     /// AdaGrad (Duchi, Hazan and Singer, 2011).
-    AdaGrad(AdaGradRule) by adagrad,
+    AdaGrad(AdaGradRule) by adagrad as "adagrad" "filled",
     /// PaddlePaddle's AdaGrad with a sum that forgets.
-    DecayedAdaGrad(DecayedAdaGradRule) by decayed_adagrad,
+    DecayedAdaGrad(DecayedAdaGradRule) by decayed_adagrad as "decayed-adagrad" "filled",
     /// RMSProp, plain or centred (Graves, 2013).
-    RmsProp(RmsPropRule) by rmsprop,
+    RmsProp(RmsPropRule) by rmsprop as "rmsprop" "filled",
     /// AdaDelta (Zeiler, 2012). Its usual learning rate is 1.
-    AdaDelta(AdaDeltaRule) by adadelta,
+    AdaDelta(AdaDeltaRule) by adadelta as "adadelta" "filled",
     /// Adam (Kingma and Ba, 2015).
-    Adam(AdamRule) by adam,
+    Adam(AdamRule) by adam as "adam" "filled",
     /// Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
-    AdamW(AdamWRule) by adamw,
+    AdamW(AdamWRule) by adamw as "adamw" "filled",
     /// Adam with the infinity norm (Kingma and Ba, 2015).
-    Adamax(AdamaxRule) by adamax,
+    Adamax(AdamaxRule) by adamax as "adamax" "filled",
 }
 
 impl Rule {

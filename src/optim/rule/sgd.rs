@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use burn::{config::Config, optim::momentum::MomentumConfig};
+use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::optim::{
     Formula, Idle, UpdaterError, Value,
@@ -13,6 +14,33 @@ use crate::optim::{
 pub struct SgdRule {
     /// Burn's momentum settings; none by default. Their dampening defaults to 0.1, not to 0.
     pub momentum: Option<MomentumConfig>,
+}
+
+/// Also reads `momentum = 0.9`, which is undamped unless `dampening` stands beside it.
+pub(super) fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SgdRule, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a number, or `momentum`, `dampening` and `nesterov` together")]
+    enum Momentum {
+        Factor(f64),
+        Whole(MomentumConfig),
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields)]
+    struct Written {
+        momentum: Option<Momentum>,
+        dampening: f64,
+        nesterov: bool,
+    }
+    let Written { momentum, dampening, nesterov } = Written::deserialize(deserializer)?;
+    let momentum = match momentum {
+        Some(Momentum::Factor(momentum)) => Some(MomentumConfig { momentum, dampening, nesterov }),
+        _ if nesterov || dampening != 0.0 => {
+            return Err(D::Error::custom("`nesterov` and `dampening` need `momentum = NUMBER`"));
+        }
+        Some(Momentum::Whole(config)) => Some(config),
+        None => None,
+    };
+    Ok(SgdRule { momentum })
 }
 
 impl SgdRule {

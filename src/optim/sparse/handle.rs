@@ -97,7 +97,9 @@ impl TableHandle {
                 table.write(&rows, 1, &self.zeros(rows.len()));
                 Version::new(table, None)
             }
-            Request::ResetMomentum => Version::new(table, None),
+            Request::ResetMomentum | Request::Attach | Request::Densify => {
+                Version::new(table, None)
+            }
             Request::Idle | Request::Track => {
                 let patch = table.step(config, rate, 1.0, None);
                 Version::new(table, Some(patch))

@@ -1,11 +1,9 @@
-//! What the strategy needs around Burn's checkpoints.
+//! What the strategy needs around Burn's own checkpoints.
 
 use std::sync::mpsc::{Sender, channel};
 
 use burn::{
-    module::Module,
     optim::{OptimizerRecord, lr_scheduler::LrSchedulerRecord},
-    tensor::TensorData,
     train::{
         Learner, LearnerModel, LearningCheckpointer,
         checkpoint::{
@@ -15,39 +13,19 @@ use burn::{
     },
 };
 
-use crate::{
-    comm::{Failure, WorkerError},
-    optim::Updater,
-    params::listings,
-};
+use crate::{comm::WorkerError, optim::Updater, params::Pack};
 
 /// Keeps an optimizer's state from the disk if it has overflowed. The sync has checked the weights.
-pub(super) fn check_finite(model: &impl Module, updater: &Updater) -> Result<(), WorkerError> {
-    // A record shows its tensors only as a file.
-    let first_fault = || -> Result<_, Failure> {
-        for tensor in
-            burn_pack::Reader::from_bytes(updater.to_record().into_bytes()?)?.into_tensors()?
-        {
-            let (_, dtype, shape, id, bytes) = tensor.into_parts()?;
-            if dtype.is_float()
-                && !TensorData::from_bytes(bytes, shape, dtype).iter().all(f64::is_finite)
-            {
-                return Ok(id);
-            }
-        }
-        Ok(None)
-    };
-    let Some(id) = first_fault().map_err(|cause| WorkerError::Failed { worker: 0, cause })? else {
-        return Ok(());
-    };
-    let path = listings(model)
-        .into_iter()
-        .find(|listing| listing.id.val() == id)
-        .map(|listing| listing.path);
-    Err(WorkerError::NotFinite {
-        worker: 0,
-        parameter: format!("optimizer state of {}", path.unwrap_or_default()),
-    })
+pub(super) fn check_finite(updater: &Updater) -> Result<(), WorkerError> {
+    let pack = updater.to_bytes().and_then(Pack::from_bytes);
+    let pack = pack.map_err(|cause| WorkerError::Failed { worker: 0, cause: cause.into() })?;
+    match pack.first_not_finite() {
+        Some(path) => Err(WorkerError::NotFinite {
+            worker: 0,
+            parameter: format!("optimizer state of {path}"),
+        }),
+        None => Ok(()),
+    }
 }
 
 /// Gets the optimizer and schedule out of a `Learner` that Burn has loaded a checkpoint into.

@@ -1,0 +1,88 @@
+//! A job's updater and schedule, with its groups of parameters.
+
+use burn::{
+    module::{Module, ParamGroup},
+    optim::lr_scheduler::{
+        DynLrScheduler, LrScheduler, LrSchedulerRecord, module_lr_scheduler::ModuleLrScheduler,
+    },
+};
+
+use super::{Job, JobError};
+use crate::{
+    data::BlockLoader,
+    optim::{Clock, Updater, UpdaterConfig},
+    params::outline,
+};
+
+impl Job {
+    pub(super) fn optimizer<B: 'static>(
+        &self,
+        model: &impl Module,
+        loader: Option<&BlockLoader<B>>,
+    ) -> Result<(Updater, ModuleLrScheduler), JobError> {
+        let (config, outline) = (&self.config, outline(model));
+        let schedule =
+            |scale| Ok::<_, JobError>(Scaled(self.schedule(loader, loader.is_some())?, scale));
+        let mut updater = config.updater.init().map_err(self.refused("updater"))?;
+        let mut rates = ModuleLrScheduler::new(schedule(1.0)?);
+        for group in &config.groups {
+            let mut members = Vec::new();
+            for wanted in &group.paths {
+                let is_within = |path: &&String| {
+                    path.strip_prefix(wanted)
+                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+                };
+                let before = members.len();
+                members.extend(outline.keys().filter(is_within).cloned());
+                if members.len() == before {
+                    let example = outline.keys().next().cloned().unwrap_or_default();
+                    let problem = format!(
+                        "the model has nothing at {wanted:?}: its paths are like {example:?}"
+                    );
+                    return Err(self.invalid(&["groups", "paths"], problem));
+                }
+            }
+            let (members, own) = (
+                ParamGroup::from_paths(members),
+                config.updater.with_decay_times(group.decay_scale),
+            );
+            let own = UpdaterConfig { clip_norm: None, average: None, ..own };
+            updater = updater.with_group(members.clone(), &own).map_err(self.refused("groups"))?;
+            rates = rates.with_group(members, schedule(group.rate_scale)?);
+        }
+        Ok((updater, rates))
+    }
+
+    /// One that `follows` a loader need not be told the size of a step or of an epoch.
+    pub(super) fn schedule<B: 'static>(
+        &self,
+        loader: Option<&BlockLoader<B>>,
+        follows: bool,
+    ) -> Result<DynLrScheduler, JobError> {
+        let mut config = self.config.schedule.clone();
+        if let (Clock::Samples { per_step: size @ 0 } | Clock::Epochs { steps: size @ 0 }, true) =
+            (&mut config.clock, follows)
+        {
+            *size = 1;
+        }
+        let schedule = config.init().map_err(self.refused("schedule"))?;
+        Ok(loader.into_iter().fold(schedule, |schedule, loader| schedule.following(loader)).into())
+    }
+}
+
+#[derive(Clone)]
+struct Scaled(DynLrScheduler, f64);
+
+impl LrScheduler for Scaled {
+    fn step(&mut self) -> f64 {
+        self.0.step() * self.1
+    }
+
+    fn to_record(&self) -> LrSchedulerRecord {
+        self.0.to_record()
+    }
+
+    fn load_record(&mut self, record: LrSchedulerRecord) {
+        self.0 = self.0.clone().load_record(record);
+    }
+}

@@ -1,0 +1,151 @@
+//! The inside of Burn's records, which show it only as the bytes of a file.
+
+use std::{collections::BTreeMap, path::Path};
+
+use burn::{
+    module::{Module, ModuleVisitor, Param},
+    store::{ModuleRecord, RecordError},
+    tensor::{Bool, Bytes, DType, Int, Shape, Tensor, TensorData},
+};
+use burn_pack::{Reader, Scalar, Writer};
+
+use super::{blend, is_finite, weights_hash};
+
+#[derive(Clone, Default)]
+pub(crate) struct Pack {
+    pub tensors: BTreeMap<String, Stored>,
+    pub scalars: BTreeMap<String, Scalar>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    /// That of the parameter that it belongs to.
+    pub id: Option<u64>,
+    pub data: TensorData,
+}
+
+impl Pack {
+    pub fn from_bytes(bytes: Bytes) -> Result<Self, RecordError> {
+        let reader = Reader::from_bytes(bytes)?;
+        let (scalars, metadata) = (reader.scalars().clone(), reader.metadata().clone());
+        let mut tensors = BTreeMap::new();
+        for tensor in reader.into_tensors()? {
+            let (name, dtype, shape, id, bytes) = tensor.into_parts()?;
+            tensors.insert(name, Stored { id, data: TensorData::from_bytes(bytes, shape, dtype) });
+        }
+        Ok(Self { tensors, scalars, metadata })
+    }
+
+    pub fn into_bytes(self) -> Result<Bytes, RecordError> {
+        let tensors = self.tensors.into_iter().map(|(name, Stored { id, data })| {
+            let (bytes, shape, dtype) = data.into_parts();
+            burn_pack::Tensor::new(name, dtype, shape, id, bytes)
+        });
+        let writer = Writer::new(tensors.collect());
+        let writer = self
+            .scalars
+            .iter()
+            .fold(writer, |writer, (key, &value)| writer.with_scalar(key, value));
+        let writer = self
+            .metadata
+            .iter()
+            .fold(writer, |writer, (key, value)| writer.with_metadata(key, value));
+        Ok(writer.into_bytes()?)
+    }
+
+    /// The parameter of the first tensor that has a NaN or an infinity.
+    pub fn first_not_finite(&self) -> Option<&str> {
+        let (name, stored) = self.tensors.iter().find(|(_, stored)| !is_finite(&stored.data))?;
+        // An optimizer's record names its tensors by ids, and has their paths as metadata.
+        Some(stored.id.and_then(|id| self.metadata.get(&id.to_string())).unwrap_or(name))
+    }
+
+    /// The weighted mean of each float tensor over the packs that have it. All else is that of the
+    /// first to have it.
+    pub fn mean<E>(packs: impl IntoIterator<Item = Result<(f64, Self), E>>) -> Result<Self, E> {
+        let (mut mean, mut sums) = (Self::default(), BTreeMap::new());
+        for pack in packs {
+            let (weight, Self { tensors, mut scalars, mut metadata }) = pack?;
+            scalars.append(&mut mean.scalars);
+            metadata.append(&mut mean.metadata);
+            (mean.scalars, mean.metadata) = (scalars, metadata);
+            for (name, stored) in tensors {
+                let Some(Stored { data, .. }) = mean.tensors.get_mut(&name) else {
+                    sums.insert(name.clone(), (weight, stored.data.dtype()));
+                    mean.tensors.insert(name, stored);
+                    continue;
+                };
+                let (total, dtype) = sums.get_mut(&name).expect("it came with the tensor");
+                if dtype.is_float() && weight > 0.0 && data.shape() == stored.data.shape() {
+                    let precision = if *dtype == DType::F64 { DType::F64 } else { DType::F32 };
+                    if data.dtype() != precision {
+                        *data = data.clone().convert_dtype(precision);
+                    }
+                    *total += weight;
+                    let share = weight / *total;
+                    blend(data, 1.0 - share, &stored.data.convert_dtype(precision), share);
+                }
+            }
+        }
+        let rounded =
+            |((name, Stored { id, data }), (_, dtype)): ((String, Stored), (f64, DType))| {
+                (name, Stored { id, data: data.convert_dtype(dtype) })
+            };
+        mean.tensors = mean.tensors.into_iter().zip(sums.into_values()).map(rounded).collect();
+        Ok(mean)
+    }
+
+    /// Gives `model` these weights, which must be exactly its own unless they may be `partial`. It
+    /// keeps its types, and its ids, on which parameter groups may rely.
+    pub fn load_into<M: Module>(mut self, model: M, partial: bool) -> Result<M, RecordError> {
+        for (path, (id, _)) in outline(&model) {
+            self.tensors.entry(path).and_modify(|stored| stored.id = Some(id));
+        }
+        model.try_load_record(
+            ModuleRecord::from_bytes(self.into_bytes()?)?
+                .cast_to_module_dtype()
+                .allow_partial(partial),
+        )
+    }
+}
+
+/// Saves a model as Burn does, unless the file has its weights already.
+pub(crate) fn save<M: Module>(model: &M, path: &Path) -> Result<(), RecordError> {
+    let saved = ModuleRecord::load(path).and_then(|record| model.valid().try_load_record(record));
+    if saved.is_ok_and(|saved| weights_hash(&saved) == weights_hash(model)) {
+        Ok(())
+    } else {
+        model.valid().save_file(path)
+    }
+}
+
+/// The id and the shape in a record of every tensor of a model, by its path. No value is read.
+pub(crate) fn outline(model: &impl Module) -> BTreeMap<String, (u64, Shape)> {
+    #[derive(Default)]
+    struct Outline(Vec<String>, BTreeMap<String, (u64, Shape)>);
+    impl ModuleVisitor for Outline {
+        fn enter_module(&mut self, name: &str, _container: &str) {
+            self.0.push(name.into());
+        }
+
+        fn exit_module(&mut self, _name: &str, _container: &str) {
+            self.0.pop();
+        }
+
+        fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+            self.1.insert(self.0.join("."), (param.id.val(), param.lazy_shape()));
+        }
+
+        fn visit_int<const D: usize>(&mut self, param: &Param<Tensor<D, Int>>) {
+            self.1.insert(self.0.join("."), (param.id.val(), param.lazy_shape()));
+        }
+
+        fn visit_bool<const D: usize>(&mut self, param: &Param<Tensor<D, Bool>>) {
+            self.1.insert(self.0.join("."), (param.id.val(), param.lazy_shape()));
+        }
+    }
+    let mut outline = Outline::default();
+    model.visit(&mut outline);
+    outline.1
+}
