@@ -3,9 +3,13 @@
 mod accuracy;
 mod average;
 mod batch_norm;
+mod checkpoint;
+mod job;
 mod load;
 #[path = "../../examples/fashion_mnist/model.rs"]
 mod model;
+#[cfg(feature = "mpi")]
+mod server;
 mod sparse;
 mod step;
 mod train;
@@ -40,6 +44,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("load", "memory") => load::peak_megabytes(contestant),
         ("load", _) => load::samples_per_second(case, contestant, data),
         ("parse", "ctf") => load::ctf_megabytes_per_second(contestant, data),
+        ("job", "") => job::samples_per_second(contestant, data),
+        ("checkpoint", "") => checkpoint::milliseconds(contestant),
+        #[cfg(feature = "mpi")]
+        ("server", "") => return server::print_milliseconds(contestant),
         ("seek", "") => load::seek_milliseconds(contestant),
         _ => Err(format!("unknown case {case}").into()),
     }?;

@@ -33,7 +33,7 @@ impl Parameters {
     }
 
     /// Written anew for each step, as a backward pass would.
-    fn gradients(&self, scale: f64) -> GradientsParams {
+    pub fn gradients(&self, scale: f64) -> GradientsParams {
         let mut grads = GradientsParams::new();
         self.tensors.iter().for_each(|param| grads.register(param.id, param.val().inner() * scale));
         grads

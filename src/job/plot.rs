@@ -10,12 +10,20 @@ const COLUMNS: usize = 2;
 /// More would not show.
 const MAX_POINTS: usize = 1000;
 
+/// Keeps the span of an axis finite.
+const MAX_VALUE: f64 = 1e100;
+
 /// An SVG with a panel for each metric, and in it a curve over the steps for each split.
 pub(super) fn curves(entries: &[Entry]) -> Result<String, Failure> {
     let mut panels = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for Entry { step, split, metrics, .. } in entries {
         for (name, &value) in metrics {
-            panels.entry(name).or_default().entry(split).or_default().push((*step, value));
+            panels
+                .entry(name)
+                .or_default()
+                .entry(split)
+                .or_default()
+                .push((*step, value.clamp(-MAX_VALUE, MAX_VALUE)));
         }
     }
     let (mut svg, rows) = (String::new(), panels.len().div_ceil(COLUMNS).max(1));
@@ -34,7 +42,13 @@ pub(super) fn curves(entries: &[Entry]) -> Result<String, Failure> {
             .x_label_area_size(32)
             .y_label_area_size(64)
             .build_cartesian_2d(0..last, low - margin..high + margin)?;
-        chart.configure_mesh().x_desc("step").x_labels(6).y_labels(6).max_light_lines(0).draw()?;
+        chart
+            .configure_mesh()
+            .x_desc("step")
+            .x_labels(6)
+            .y_labels(6)
+            .light_line_style(TRANSPARENT)
+            .draw()?;
         for (split, points) in &splits {
             let colour = match split.as_str() {
                 "train" => RGBColor(0, 114, 178),

@@ -109,7 +109,7 @@ fn elastic_pull() -> f64 {
 /// The settings of [`SyncMethod::BlockMomentum`].
 #[derive(Config, Debug)]
 pub struct BlockMomentumConfig {
-    /// By default `1 − 1/N` for `N` workers, but at most 0.5, above which AdamW suffers.
+    /// By default `1 − 1/N` for `N` workers, but at most 0.4, above which AdamW suffers.
     pub momentum: Option<f64>,
     /// The factor on the mean change. CNTK's block learning rate is this over `(1 − momentum)·N`.
     #[config(default = 1.0)]
@@ -133,7 +133,7 @@ pub enum MomentumForm {
 }
 
 fn default_momentum(workers: usize) -> f64 {
-    (1.0 - 1.0 / workers as f64).min(0.5)
+    (1.0 - 1.0 / workers as f64).min(0.4)
 }
 
 impl BlockMomentumConfig {

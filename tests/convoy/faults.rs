@@ -11,7 +11,7 @@ use burn_convoy::{
 use crate::{support::*, training::*, transports::*};
 
 /// `mishap` gets the gradients of that step. If it gives none, its worker returns.
-fn run(
+pub fn run(
     config: LocalSgdConfig,
     mishap: impl Fn(&Net, GradientsParams) -> Option<GradientsParams> + Sync,
 ) -> Result<Vec<()>, TrainError> {
@@ -54,7 +54,7 @@ fn a_worker_that_stalls_for_good_is_named_and_given_up_on() {
     });
 }
 
-fn poison(model: &Net, mut grads: GradientsParams) -> Option<GradientsParams> {
+pub fn poison(model: &Net, mut grads: GradientsParams) -> Option<GradientsParams> {
     let weight = &model.output.weight;
     grads.register(weight.id, Tensor::<2>::full(weight.dims(), f32::NAN, &weight.device().inner()));
     Some(grads)

@@ -1,11 +1,14 @@
 //! All integration tests, in one binary because each takes long to link.
 
 mod batch_norm;
+mod checkpoint;
 mod data;
 mod faults;
+mod job;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod optim;
+mod servers;
 mod support;
 mod sync;
 mod training;

@@ -24,7 +24,7 @@ use crate::{
     transports::*,
 };
 
-fn all_methods() -> [SyncMethod; 5] {
+pub fn all_methods() -> [SyncMethod; 5] {
     [
         SyncMethod::Average,
         SyncMethod::block_momentum(),

@@ -1,8 +1,10 @@
 //! Runs a test on threads and, with the `mpi` feature, by starting this binary again under `mpirun`.
 
-use std::{env, process::Command, thread};
+use std::{env, fs, path::Path, process::Command, thread};
 
-use burn_convoy::Process;
+use burn_convoy::{Process, optim::Rule, train::LocalSgdConfig};
+
+use crate::{support::*, training::updater};
 
 const ARGUMENT: &str = "CONVOY_TEST_ARGUMENT";
 const OVER_TCP: &[&str] = &["--mca", "pml", "ob1", "--mca", "btl", "tcp,self"];
@@ -77,6 +79,29 @@ pub fn fails_on_every_transport<T, E: std::fmt::Display>(
         return drop(job(threads.parse().unwrap()).map_err(|error| panic!("{error}")));
     }
     for outcome in [again(&[], &workers.to_string())].into_iter().chain(on_ranks(workers)) {
-        crate::support::assert_refused(outcome, phrases);
+        assert_refused(outcome, phrases);
     }
+}
+
+/// Runs `work` on rank 0, while the other ranks wait.
+pub fn on_first_rank(work: impl FnOnce()) {
+    let meet = || {
+        LocalSgdConfig::new()
+            .run(Net::new(0, &devices()[0]), updater(Rule::sgd()), |_, _| Ok(()))
+            .unwrap()
+    };
+    meet();
+    (Process::current().unwrap().rank == 0).then(work);
+    meet();
+}
+
+/// Gives `work` a new folder, the same on all ranks.
+pub fn in_shared_folder<T>(work: impl FnOnce(&Path) -> T) -> T {
+    let name =
+        format!("convoy-{}-{}", Process::current().unwrap().job, thread::current().name().unwrap());
+    let folder = env::temp_dir().join(name.replace(':', "-"));
+    on_first_rank(|| fs::create_dir(&folder).unwrap());
+    let outcome = work(&folder);
+    on_first_rank(|| fs::remove_dir_all(&folder).unwrap());
+    outcome
 }
