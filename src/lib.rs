@@ -6,12 +6,14 @@
 //! - [`optim`] updates weights in one pass over memory, and embeddings by the rows touched.
 //! - [`train`] runs workers on threads and MPI ranks, and brings their models together.
 //! - [`norm`] recomputes batch-norm statistics after training.
+//! - [`nn`] has layers that Burn lacks, and splits large ones among workers.
 //! - [`job`] runs all of these from one file.
 //!
 //! The `fashion_mnist` example takes one run through the first four.
 
 pub mod data;
 pub mod job;
+pub mod nn;
 pub mod norm;
 pub mod optim;
 pub mod train;

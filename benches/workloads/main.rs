@@ -45,6 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("load", _) => load::samples_per_second(case, contestant, data),
         ("parse", "ctf") => load::ctf_megabytes_per_second(contestant, data),
         ("job", "") => job::samples_per_second(contestant, data),
+        ("job", "net") => job::net_samples_per_second(contestant, data),
         ("checkpoint", "") => checkpoint::milliseconds(contestant),
         #[cfg(feature = "mpi")]
         ("server", "") => return server::print_milliseconds(contestant),

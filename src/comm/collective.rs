@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Failure, Team, WorkerError,
+    Bridge, Failure, Team, WorkerError,
     meeting::Meeting,
     sum::{Contribution, Spread, Sum},
     world::Call,
@@ -17,7 +17,7 @@ use super::{
 /// it, when one of them has gone, or at the deadline.
 pub(crate) struct Comm<'a> {
     pub team: &'a Team,
-    pub(super) meeting: &'a Meeting,
+    pub(super) meeting: &'a Arc<Meeting>,
     pub(super) failure: &'a OnceLock<WorkerError>,
     pub(super) seat: usize,
 }
@@ -29,6 +29,15 @@ impl Comm<'_> {
     /// This worker's index over all ranks.
     pub fn worker(&self) -> usize {
         self.team.local_workers().start + self.seat
+    }
+
+    pub fn bridge(&self) -> Bridge {
+        Bridge {
+            meeting: self.meeting.clone(),
+            link: self.team.link,
+            local: self.team.local_workers(),
+            worker: self.worker(),
+        }
     }
 
     /// Whether this is the first worker of its process.

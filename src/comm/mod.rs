@@ -5,6 +5,7 @@
 //! of them, including the exchange with other processes. Threads, MPI ranks and threads within
 //! ranks are thus one code path.
 
+mod bridge;
 mod collective;
 mod cores;
 mod error;
@@ -17,6 +18,7 @@ mod team;
 mod watch;
 mod world;
 
+pub(crate) use bridge::Bridge;
 pub(crate) use collective::{Comm, Companions};
 pub use error::{Failure, WorkerError};
 pub(crate) use post::{Line, Post};

@@ -144,7 +144,7 @@ impl Team {
         job: impl Fn(&Comm, I) -> Result<O, Failure> + Sync,
     ) -> Result<Vec<O>, WorkerError> {
         let (meeting, failure) =
-            (Meeting::new(self.local_workers(), self.link.deadline), OnceLock::new());
+            (Arc::new(Meeting::new(self.local_workers(), self.link.deadline)), OnceLock::new());
         let work = |seat, input| {
             let comm = Comm { team: self, meeting: &meeting, failure: &failure, seat };
             let worker = comm.worker();

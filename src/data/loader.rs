@@ -163,6 +163,11 @@ impl<O: 'static> BlockLoader<O> {
         self.part.size
     }
 
+    /// A copy that no schedule follows.
+    pub(super) fn unmetered(&self) -> Self {
+        Self { odometers: Odometers::default(), ..self.copy() }
+    }
+
     /// A loader with a place of its own, and other batches.
     pub(crate) fn resized(&self, size: BatchSize) -> Arc<Self> {
         self.detached(Part { size, ..self.part.clone() }, self.cursor.lock().upcoming())

@@ -29,7 +29,7 @@ pub use error::DataError;
 pub use format::ImageConfig;
 #[cfg(feature = "parquet")]
 pub use format::ParquetConfig;
-pub use format::{CsvConfig, CtfConfig, FileSource};
+pub use format::{CsvConfig, CtfConfig, FileSource, TextConfig, TextSource};
 pub use loader::BlockLoader;
 pub(crate) use odometer::Odometer;
 pub use order::{BatchSize, Unit};
@@ -39,7 +39,7 @@ pub use sequence::{
     Crop, ImageTransform, Sequence, SequenceBatch, SequenceBatcher, SequenceBuilder, SparseBatch,
     Stream, StreamConfig, StreamKind,
 };
-pub(crate) use share::{Batches, fingerprint, shares, whole_shares};
+pub(crate) use share::{Batches, fingerprint, one_record, shares, whole_shares};
 pub use source::{Block, ChunkSource, Extent, Records};
 pub use state::LoaderState;
 pub use store::ReadStatistics;

@@ -49,6 +49,16 @@ pub(crate) fn whole_shares<O: 'static>(
     Ok(shares)
 }
 
+/// A loader of one batch with some record. Reading it moves neither `loader` nor a schedule.
+pub(crate) fn one_record<O: 'static>(
+    loader: &dyn DataLoader<O>,
+    device: &Device,
+) -> Arc<dyn DataLoader<O>> {
+    let slice = BlockLoader::recognise(loader)
+        .map_or_else(|| loader.slice(0, 1), |ours| ours.unmetered().slice(0, 1));
+    slice.to_device(device)
+}
+
 /// A hash that ranks have in common if their shares of `loader` will be disjoint.
 pub(crate) fn fingerprint<O: 'static>(loader: &dyn DataLoader<O>) -> u64 {
     let mut hasher = Xxh3::new();

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::DataConfig;
+use super::{DataConfig, NetConfig};
 use crate::{
     norm::BatchNormPassConfig,
     optim::{ScheduleConfig, UpdaterConfig},
@@ -10,7 +10,7 @@ use crate::{
     train::{CheckpointConfig, Every, LocalSgdConfig},
 };
 
-/// All that decides a run, besides its model. A TOML file has the same keys.
+/// All that decides a run. A TOML file has the same keys.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -71,6 +71,8 @@ pub struct JobConfig {
     /// The pass after training, if there is to be one. It has the workers of `sync`.
     #[serde(default, deserialize_with = "filled_option")]
     pub batch_norm: Option<BatchNormPassConfig>,
+    /// The model, for [`Job::train_net`](super::Job::train_net).
+    pub net: Option<NetConfig>,
 }
 
 /// How long a job trains.

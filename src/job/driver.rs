@@ -6,7 +6,7 @@ use burn::train::InferenceStep;
 use parking_lot::Mutex;
 
 use super::{
-    Data, DataConfig, Job, JobError, JobModel, Length, Matching, Metrics,
+    Data, DataConfig, GroupConfig, Job, JobError, JobModel, Length, Matching, Metrics,
     export::replace,
     journal::{Journal, shown},
     load_matching,
@@ -14,10 +14,14 @@ use super::{
     weights::MODEL,
 };
 use crate::{
-    comm::Team,
+    comm::{Team, WorkerError},
     data::BlockLoader,
+    optim::UpdaterError,
     params::{device, save},
-    train::{Agenda, Checkpoint, Plan, Resumed, Run, SyncStatistics, Totals, Workspace},
+    train::{
+        Agenda, Checkpoint, Counter, Memory, Plan, Resumed, Run, SyncStatistics, Totals,
+        TrainError, Workspace,
+    },
 };
 
 /// What [`Job::train`] returns, the same on every rank but for `statistics`.
@@ -43,6 +47,16 @@ pub struct Outcome<M> {
     pub pretrained: Option<Matching>,
 }
 
+/// What a net from the file adds to its job.
+pub(super) struct Extras<'a, M, B> {
+    pub groups: &'a [GroupConfig],
+    pub counter: Option<Counter<B>>,
+    pub memory: Option<Memory<M>>,
+    pub description: Option<serde_json::Value>,
+    /// Gets the number of workers, on rank 0 of a run that goes ahead.
+    pub draw: Option<&'a dyn Fn(usize) -> Result<(), JobError>>,
+}
+
 impl Job {
     /// Trains `model`, or goes on from the workspace's newest checkpoint. A run that is finished
     /// stays as it is. Under `mpirun`, call it on every rank.
@@ -51,8 +65,21 @@ impl Job {
     /// If the job cannot be run, the workspace is in use or holds another run, or training fails.
     pub fn train<M: JobModel<B>, B: Clone + 'static>(
         &self,
+        model: M,
+        data: &Data<B>,
+    ) -> Result<Outcome<M>, JobError> {
+        self.train_with(
+            model,
+            data,
+            Extras { groups: &[], counter: None, memory: None, description: None, draw: None },
+        )
+    }
+
+    pub(super) fn train_with<M: JobModel<B>, B: Clone + 'static>(
+        &self,
         mut model: M,
         data: &Data<B>,
+        extras: Extras<M, B>,
     ) -> Result<Outcome<M>, JobError> {
         self.check()?;
         let config = &self.config;
@@ -65,7 +92,7 @@ impl Job {
             );
         }
         let (updater, schedule) =
-            self.optimizer(&model, BlockLoader::recognise(&*data.train).as_deref())?;
+            self.optimizer(&model, extras.groups, BlockLoader::recognise(&*data.train).as_deref())?;
         let (team, devices) = (config.sync.team(&updater)?, self.devices()?);
         let held_out =
             (data.validation.is_some(), data.test.is_some(), config.batch_norm.is_some());
@@ -89,10 +116,16 @@ impl Job {
             workspace: Some(&workspace),
             loader: data.train.clone(),
             batches_per_step: config.accumulate,
-            counter: None,
+            counter: extras.counter.as_ref(),
+            memory: extras.memory,
+            description: extras.description,
             epochs_done: 0,
         };
-        let run = plan.start(model, &updater, &schedule)?;
+        let run =
+            plan.start(model, &updater, &schedule).map_err(|error| self.refused_start(error))?;
+        if let Some(draw) = extras.draw.filter(|_| team.rank() == 0) {
+            draw(run.workers[0].synced.trainers).inspect_err(|error| team.fail(error))?;
+        }
         let journal = Journal::open(&config.workspace, team.rank(), run.at.step)
             .inspect_err(|error| team.fail(error))?;
         let reviews =
@@ -101,6 +134,20 @@ impl Job {
             drop(reviews.journal.lock().note(format_args!("error: {error}")));
             team.fail(error);
         })
+    }
+
+    /// Gives a line to what only the workers, who know the model, could refuse.
+    fn refused_start(&self, error: TrainError) -> JobError {
+        let TrainError::Worker(WorkerError::Failed { cause, .. }) = &error else {
+            return error.into();
+        };
+        match cause.downcast_ref::<UpdaterError>() {
+            Some(unsuited) if unsuited.setting() == "clip_norm" => {
+                self.invalid(&["updater", "clip_norm"], unsuited)
+            }
+            Some(unsuited) => self.invalid(&["sync", unsuited.setting()], unsuited),
+            None => error.into(),
+        }
     }
 
     fn conduct<M: JobModel<B>, B: Clone + 'static>(
@@ -160,6 +207,8 @@ impl Job {
             Length::Epochs(epochs) => (run.at.epochs, epochs, items),
         };
         let is_finished = |run: &Run<M>| progress(run).0 >= progress(run).1;
+        reviews.stretch.lock().begin(run.at.epochs, run.at.step);
+        review(run, reviews)?;
         if is_finished(run) {
             return Ok(true);
         }
@@ -182,12 +231,8 @@ impl Job {
                 reviews.display(at.step, statistics)?;
             }
             reviews.journal.lock().note(format_args!("so far: {statistics}"))?;
-            if at.ends_epoch {
-                if !run.is_stopped {
-                    run.on_workers(|comm, worker| reviews.attend(comm, worker, at))?;
-                }
-                run.checkpoint(run.is_stopped || is_finished(run))?;
-            }
+            review(run, reviews)?;
+            run.checkpoint(run.is_stopped || is_finished(run))?;
         }
         Ok(is_finished(run))
     }
@@ -228,4 +273,17 @@ impl Job {
             Ok(fs::write(path, toml::to_string(&config)?)?)
         })
     }
+}
+
+/// Runs the events at the end of an epoch, unless a signal leaves no time for them.
+fn review<M: JobModel<B>, B: 'static>(
+    run: &mut Run<M>,
+    reviews: &Reviews<B>,
+) -> Result<(), JobError> {
+    if run.owes_review && !run.is_stopped {
+        let at = run.at;
+        run.on_workers(|comm, worker| reviews.attend(comm, worker, at))?;
+        run.owes_review = false;
+    }
+    Ok(())
 }

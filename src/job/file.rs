@@ -12,7 +12,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{JobConfig, JobError, Length};
+use super::{JobConfig, JobError, Length, Registry};
 use crate::{
     Process,
     comm::Team,
@@ -29,6 +29,7 @@ const MAX_BYTES: u64 = 16 << 20;
 pub struct Job {
     /// It may be changed, and is checked again before any work.
     pub config: JobConfig,
+    pub(super) registry: Registry,
     /// The file and its text.
     source: Option<(PathBuf, String)>,
 }
@@ -39,7 +40,15 @@ impl JobConfig {
     /// # Errors
     /// If a setting is out of range, or the topology cannot be laid out over the ranks at hand.
     pub fn init(&self) -> Result<Job, JobError> {
-        let job = Job { config: self.clone(), source: None };
+        self.init_with(Registry::new())
+    }
+
+    /// As [`init`](Self::init), with your own names.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn init_with(&self, registry: Registry) -> Result<Job, JobError> {
+        let job = Job { config: self.clone(), registry, source: None };
         job.check().map(|()| job)
     }
 }
@@ -50,6 +59,14 @@ impl Job {
     /// # Errors
     /// As [`JobConfig::init`], or if a key is unknown. The error has the line.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, JobError> {
+        Self::load_with(path, Registry::new())
+    }
+
+    /// As [`load`](Self::load), with your own names.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn load_with(path: impl AsRef<Path>, registry: Registry) -> Result<Self, JobError> {
         let path = path.as_ref();
         if fs::metadata(path).map_err(JobError::at(path))?.len() > MAX_BYTES {
             return Err(JobError::at(path)("a job file has at most 16 MiB"));
@@ -63,7 +80,7 @@ impl Job {
         let paths =
             config.pretrained.iter_mut().chain(config.data.as_mut().map(|data| &mut data.folder));
         paths.chain([&mut config.workspace]).for_each(|path| *path = folder.join(&*path));
-        let job = Self { config, source: Some((path.into(), text)) };
+        let job = Self { config, registry, source: Some((path.into(), text)) };
         job.check().map(|()| job)
     }
 
@@ -98,7 +115,7 @@ impl Job {
             rate.and(Limit::NotNegative.check("decay_scale", group.decay_scale))
                 .map_err(self.refused("groups"))?;
         }
-        let updater = config.updater.init().map_err(self.refused("updater"))?;
+        let updater = self.updater()?.init().map_err(self.refused("updater"))?;
         self.schedule::<()>(None, true)?;
         config.sync.check(&updater).map_err(self.refused("sync"))?;
         Team::check_size(config.sync.workers)
@@ -114,6 +131,13 @@ impl Job {
     /// Points at the setting that the error names, within the top-level `key`.
     pub(super) fn refused(&self, key: &str) -> impl FnOnce(UpdaterError) -> JobError {
         move |error| self.invalid(&[key, error.setting()], error)
+    }
+
+    /// As [`invalid`](Self::invalid), and then at the first key that the problem has in backticks.
+    pub(super) fn faulty(&self, keys: &[&str], problem: impl Display) -> JobError {
+        let problem = problem.to_string();
+        let named = problem.split('`').nth(1).into_iter().flat_map(|path| path.split('.'));
+        self.invalid(&keys.iter().copied().chain(named).collect::<Vec<_>>(), &problem)
     }
 
     /// Points at the last of `keys` that the file has. Each lies at any depth within the one before.

@@ -97,7 +97,11 @@ impl Journal {
             entry.split,
             shown(&entry.metrics)
         ))?;
-        let Some((path, file)) = &mut self.metrics else { return Ok(()) };
+        let is_known = self
+            .entries
+            .last()
+            .is_some_and(|last| (last.step, &last.split) == (entry.step, &entry.split));
+        let Some((path, file)) = self.metrics.as_mut().filter(|_| !is_known) else { return Ok(()) };
         // JSON has no other numbers.
         entry.metrics.retain(|_, value| value.is_finite());
         let line = serde_json::to_string(&entry).map_err(JobError::at(&path))? + "\n";

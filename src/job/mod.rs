@@ -12,6 +12,14 @@
 //! let outcome = job.train(model, &data)?;
 //! # Ok(outcome.model) }
 //! ```
+//!
+//! If the file describes the net too, this is the whole program:
+//!
+//! ```no_run
+//! fn main() -> Result<(), burn_convoy::job::JobError> {
+//!     burn_convoy::job::Job::load("job.toml")?.train_net().map(drop)
+//! }
+//! ```
 
 mod config;
 mod data;
@@ -21,17 +29,28 @@ mod evaluate;
 mod export;
 mod file;
 mod journal;
+mod net;
 mod optimizer;
 mod plot;
+mod registry;
 mod review;
 mod score;
+mod source;
 mod weights;
 
 pub use config::{GroupConfig, JobConfig, Length};
-pub use data::{Data, DataConfig, SourceConfig};
+pub use data::{Data, DataConfig};
 pub use driver::Outcome;
 pub use error::JobError;
 pub use export::write_csv;
 pub use file::Job;
+pub use net::{
+    Algorithm, Features, Layer, LayerConfig, Net, NetConfig, NetOutput, ParamConfig, Partition,
+    Pass, Phase, SampleConfig, Site,
+};
+pub use registry::Registry;
 pub use score::{JobModel, Metrics, Score, Scored};
+pub use source::SourceConfig;
 pub use weights::{Matching, load_matching};
+
+pub use crate::settings::Choice;

@@ -7,25 +7,28 @@ use burn::{
     },
 };
 
-use super::{Job, JobError};
+use super::{GroupConfig, Job, JobError};
 use crate::{
     data::BlockLoader,
-    optim::{Clock, Updater, UpdaterConfig},
+    optim::{Clock, Curve, Rule, Updater, UpdaterConfig},
     params::outline,
+    settings::Variants,
 };
 
 impl Job {
     pub(super) fn optimizer<B: 'static>(
         &self,
         model: &impl Module,
+        own_groups: &[GroupConfig],
         loader: Option<&BlockLoader<B>>,
     ) -> Result<(Updater, ModuleLrScheduler), JobError> {
         let (config, outline) = (&self.config, outline(model));
         let schedule =
             |scale| Ok::<_, JobError>(Scaled(self.schedule(loader, loader.is_some())?, scale));
-        let mut updater = config.updater.init().map_err(self.refused("updater"))?;
+        let common = self.updater()?;
+        let mut updater = common.init().map_err(self.refused("updater"))?;
         let mut rates = ModuleLrScheduler::new(schedule(1.0)?);
-        for group in &config.groups {
+        for group in own_groups.iter().chain(&config.groups) {
             let mut members = Vec::new();
             for wanted in &group.paths {
                 let is_within = |path: &&String| {
@@ -42,15 +45,26 @@ impl Job {
                     return Err(self.invalid(&["groups", "paths"], problem));
                 }
             }
-            let (members, own) = (
-                ParamGroup::from_paths(members),
-                config.updater.with_decay_times(group.decay_scale),
-            );
+            let (members, own) =
+                (ParamGroup::from_paths(members), common.with_decay_times(group.decay_scale));
             let own = UpdaterConfig { clip_norm: None, average: None, ..own };
             updater = updater.with_group(members.clone(), &own).map_err(self.refused("groups"))?;
             rates = rates.with_group(members, schedule(group.rate_scale)?);
         }
         Ok((updater, rates))
+    }
+
+    /// With its rule looked up.
+    pub(super) fn updater(&self) -> Result<UpdaterConfig, JobError> {
+        let rule = self
+            .config
+            .updater
+            .rule
+            .resolved(|choice| self.registry.rules.get(choice, Rule::names())?(choice));
+        Ok(UpdaterConfig {
+            rule: rule.map_err(|error| self.faulty(&["updater", "rule"], error))?,
+            ..self.config.updater.clone()
+        })
     }
 
     /// One that `follows` a loader need not be told the size of a step or of an epoch.
@@ -60,6 +74,20 @@ impl Job {
         follows: bool,
     ) -> Result<DynLrScheduler, JobError> {
         let mut config = self.config.schedule.clone();
+        if let Curve::Registered(choice) = &config.curve {
+            if config.clock != Clock::Steps {
+                return Err(self.invalid(
+                    &["schedule", "clock"],
+                    "a registered curve runs on steps: leave out `clock`",
+                ));
+            }
+            let made = self
+                .registry
+                .schedules
+                .get(choice, Curve::names())
+                .and_then(|make| make(choice, config.rate));
+            return made.map_err(|error| self.faulty(&["schedule", "curve"], error));
+        }
         if let (Clock::Samples { per_step: size @ 0 } | Clock::Epochs { steps: size @ 0 }, true) =
             (&mut config.clock, follows)
         {

@@ -111,7 +111,7 @@ impl<M: JobModel<B>, B: 'static> Agenda<M> for Reviews<'_, B> {
         for (split, every, loader) in events {
             let Some(loader) = loader.as_ref().filter(|_| every.is_due(at)) else { continue };
             let model = if at.ends_epoch {
-                worker.model.valid()
+                worker.synced.whole(comm, &worker.model)?
             } else {
                 worker.synced.common(comm, &worker.model)?
             };

@@ -16,8 +16,10 @@ pub struct Refitted<M> {
 }
 
 impl<M: Module> Refitted<M> {
-    /// Saves the model as an ordinary Burn file, on rank 0. On other ranks it does nothing,
-    /// and a file that has these weights already is left alone.
+    /// Saves the model as an ordinary Burn file, on rank 0. On other ranks it does nothing.
+    ///
+    /// A file that has these weights already is left alone, and one with others is kept as
+    /// `name.earlier-1.bpk` and so on.
     ///
     /// # Errors
     /// If the file cannot be written.

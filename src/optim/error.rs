@@ -1,3 +1,5 @@
+use crate::settings::Choice;
+
 /// Why an optimizer or a schedule could not be built.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -32,6 +34,15 @@ pub enum UpdaterError {
 }
 
 impl UpdaterError {
+    pub(super) fn unregistered(setting: &'static str, choice: &Choice, names: &[&str]) -> Self {
+        let remedy = format!(
+            "{:?} is none of {}, and only a job has a registry for others",
+            choice.name,
+            names.join(", ")
+        );
+        Self::Unsuited { setting, remedy }
+    }
+
     pub(crate) fn setting(&self) -> &'static str {
         let (Self::Range { setting, .. }
         | Self::Unsuited { setting, .. }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     data::{BlockLoader, Odometer},
-    settings::{Defaults, variants_by_name},
+    settings::{Choice, Defaults, Variants, variants_by_name},
 };
 
 /// Configuration to create a [`Schedule`].
@@ -32,7 +32,7 @@ pub struct ScheduleConfig {
 
 /// A rate as a function of the first rate `r` and of a [`Clock`]'s `x`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[serde(remote = "Self", rename_all = "kebab-case", deny_unknown_fields)]
 #[expect(missing_docs, reason = "the formulas name the fields")]
 pub enum Curve {
     /// `r`
@@ -49,6 +49,9 @@ pub enum Curve {
     Linear { final_rate: f64, end: f64 },
     /// Rising values of `x`, each with the factor on `r` from there on. It is 1 before the first.
     Piecewise(Vec<(usize, f64)>),
+    /// One in a job's [`Registry`](crate::job::Registry), such as Burn's `cosine`.
+    #[serde(skip)]
+    Registered(Choice),
 }
 
 /// What a [`Curve`] runs on.
@@ -71,6 +74,7 @@ pub enum Clock {
     },
 }
 
+variants_by_name!(Curve, other: Registered);
 variants_by_name!(Clock);
 
 impl Defaults for ScheduleConfig {
@@ -93,6 +97,9 @@ impl ScheduleConfig {
         }?;
         match self.curve {
             Curve::Constant => Ok(()),
+            Curve::Registered(ref choice) => {
+                Err(UpdaterError::unregistered("curve", choice, Curve::names()))
+            }
             Curve::Inverse { gamma, power } => {
                 NotNegative.check("gamma", gamma).and(NotNegative.check("power", power))
             }
@@ -121,7 +128,7 @@ impl ScheduleConfig {
     fn rate_at(&self, x: usize) -> LearningRate {
         let (rate, at) = (self.rate, x as f64);
         match self.curve {
-            Curve::Constant => rate,
+            Curve::Constant | Curve::Registered(_) => rate,
             Curve::Inverse { gamma, power } => rate * (1.0 + gamma * at).powf(-power),
             Curve::Polynomial { end, power } => rate * (1.0 - at / end).max(0.0).powf(power),
             Curve::Exponential { factor, period } => rate * factor.powf(at / period),

@@ -1,6 +1,6 @@
 //! Arithmetic on host buffers.
 
-use burn::tensor::{DType, Element, TensorData};
+use burn::tensor::{DType, Device, Element, Tensor, TensorData};
 use bytemuck::{Pod, cast_slice_mut};
 use num_traits::Float;
 use pulp::Arch;
@@ -26,6 +26,12 @@ fn values<E: Element>(buffer: &mut TensorData) -> &mut [E] {
     } else {
         buffer.as_mut_slice().expect("an `f32` or `f64` buffer")
     }
+}
+
+/// A tensor of the buffer's own type, where `from_data` would take the device's.
+pub(crate) fn exact_tensor<const D: usize>(buffer: TensorData, device: &Device) -> Tensor<D> {
+    let dtype = buffer.dtype();
+    Tensor::from_data(buffer, (device, dtype))
 }
 
 /// The bytes of an `f32` or `f64` buffer.

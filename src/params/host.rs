@@ -5,7 +5,7 @@ use burn::{
     tensor::{DType, Device, Tensor, TensorData},
 };
 
-use super::{replica, with_stand_ins};
+use super::{Units, is_splittable, replica, with_stand_ins};
 
 /// What training does to a float tensor of a module.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +25,8 @@ pub(crate) struct Listing {
     pub role: Role,
     pub dtype: DType,
     pub elements: usize,
+    /// For one that workers may split among them.
+    pub units: Option<Units>,
 }
 
 impl Listing {
@@ -58,7 +60,15 @@ pub(crate) fn listings<M: Module>(model: &M) -> Vec<Listing> {
                 (true, false) => Role::Statistic,
             };
             let (dtype, elements) = (param.dtype(), param.shape().num_elements());
-            self.1.push(Listing { id: param.id, path: self.0.join("."), role, dtype, elements });
+            let units = is_splittable().then(|| Units::of(&param.shape()));
+            self.1.push(Listing {
+                id: param.id,
+                path: self.0.join("."),
+                role,
+                dtype,
+                elements,
+                units,
+            });
         }
     }
     let list = |model: &M| {

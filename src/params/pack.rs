@@ -9,7 +9,7 @@ use burn::{
 };
 use burn_pack::{Reader, Scalar, Writer};
 
-use super::{blend, is_finite, weights_hash};
+use super::{Splits, Units, blend, is_finite, weights_hash};
 
 #[derive(Clone, Default)]
 pub(crate) struct Pack {
@@ -57,8 +57,44 @@ impl Pack {
     /// The parameter of the first tensor that has a NaN or an infinity.
     pub fn first_not_finite(&self) -> Option<&str> {
         let (name, stored) = self.tensors.iter().find(|(_, stored)| !is_finite(&stored.data))?;
-        // An optimizer's record names its tensors by ids, and has their paths as metadata.
-        Some(stored.id.and_then(|id| self.metadata.get(&id.to_string())).unwrap_or(name))
+        Some(path(&self.metadata, name, stored))
+    }
+
+    /// The first of the workers' packs, with its split parameters made whole.
+    pub fn joined<E>(
+        packs: impl IntoIterator<Item = Result<Self, E>>,
+        splits: &Splits,
+    ) -> Result<Self, E> {
+        let (mut first, mut shares) = (None, BTreeMap::<_, Vec<_>>::new());
+        for pack in packs {
+            let mut pack = pack?;
+            pack.each_split(splits, |name, _, data| {
+                shares.entry(name.to_owned()).or_default().push(data.clone())
+            });
+            first.get_or_insert(pack);
+        }
+        let mut whole = first.unwrap_or_default();
+        whole.each_split(splits, |name, units, data| *data = units.join(&shares[name]));
+        Ok(whole)
+    }
+
+    /// With only one worker's share of the split parameters.
+    pub fn cut(mut self, splits: &Splits, worker: usize, workers: usize) -> Self {
+        self.each_split(splits, |_, units, data| *data = units.cut(data, worker, workers));
+        self
+    }
+
+    fn each_split(
+        &mut self,
+        splits: &Splits,
+        mut change: impl FnMut(&str, Units, &mut TensorData),
+    ) {
+        for (name, stored) in &mut self.tensors {
+            let units = splits.get(path(&self.metadata, name, stored));
+            if let Some(&units) = units.filter(|units| units.fits(stored.data.num_elements())) {
+                change(name, units, &mut stored.data);
+            }
+        }
     }
 
     /// The weighted mean of each float tensor over the packs that have it. All else is that of the
@@ -110,14 +146,23 @@ impl Pack {
     }
 }
 
-/// Saves a model as Burn does, unless the file has its weights already.
+/// That of a tensor's parameter. An optimizer's record names tensors by ids, with their paths as metadata.
+fn path<'a>(metadata: &'a BTreeMap<String, String>, name: &'a str, stored: &Stored) -> &'a str {
+    stored.id.and_then(|id| metadata.get(&id.to_string())).map_or(name, String::as_str)
+}
+
+/// Saves a model as Burn does, unless the file has its weights already. Other weights that are
+/// there stay, as `name.earlier-1.bpk` and so on.
 pub(crate) fn save<M: Module>(model: &M, path: &Path) -> Result<(), RecordError> {
     let saved = ModuleRecord::load(path).and_then(|record| model.valid().try_load_record(record));
     if saved.is_ok_and(|saved| weights_hash(&saved) == weights_hash(model)) {
-        Ok(())
-    } else {
-        model.valid().save_file(path)
+        return Ok(());
     }
+    let mut names = (1..).map(|number| path.with_extension(format!("earlier-{number}.bpk")));
+    if let Some(aside) = names.find(|name| !name.exists()).filter(|_| path.is_file()) {
+        std::fs::rename(path, aside).map_err(|error| RecordError::Io(error.to_string()))?;
+    }
+    model.valid().save_file(path)
 }
 
 /// The id and the shape in a record of every tensor of a model, by its path. No value is read.

@@ -45,7 +45,7 @@ pub(crate) fn replica<M: Module>(model: &M) -> M {
 }
 
 /// Gives a tensor the autodiff and gradient checkpointing of `device`, without moving it.
-pub(super) fn in_context_of<const D: usize>(device: &Device, tensor: Tensor<D>) -> Tensor<D> {
+pub(crate) fn in_context_of<const D: usize>(device: &Device, tensor: Tensor<D>) -> Tensor<D> {
     match device.gradient_checkpointing_strategy() {
         Some(strategy) => tensor.autodiff().with_gradient_checkpointing_strategy(strategy),
         None => tensor,

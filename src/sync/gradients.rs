@@ -12,7 +12,7 @@ use super::weights::Inventory;
 use crate::{
     comm::{Comm, Companions, Overwrite, WorkerError},
     optim::{TableHandle, offered},
-    params::{Role, into_host, with_host_tensors, with_stand_ins},
+    params::{Role, into_host, is_splittable, with_host_tensors, with_stand_ins},
 };
 
 enum Gradient {
@@ -21,14 +21,18 @@ enum Gradient {
     Sparse(Vec<usize>, TensorData),
 }
 
-/// An entry for each float tensor of a model, in the order of traversal.
-pub(super) struct Gradients(Vec<Gradient>);
+/// An entry for each float tensor of a model, in the order of traversal, and the gradients of split
+/// layers, which stay with their worker.
+pub(super) struct Gradients(Vec<Gradient>, GradientsParams);
 
 impl Gradients {
-    pub fn take(model: &impl Module, grads: GradientsParams) -> Self {
-        struct Take(GradientsParams, Vec<Gradient>);
+    pub fn take(model: &impl Module, inventory: &Inventory, grads: GradientsParams) -> Self {
+        struct Take(GradientsParams, Vec<Gradient>, bool);
         impl ModuleVisitor for Take {
             fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+                if self.2 && is_splittable() {
+                    return self.1.push(Gradient::Absent);
+                }
                 self.1.push(match (self.0.remove::<D>(param.id).map(into_host), offered()) {
                     (None, _) => Gradient::Absent,
                     (Some(grad), None) => Gradient::Dense(grad),
@@ -39,9 +43,9 @@ impl Gradients {
                 });
             }
         }
-        let mut take = Take(grads, Vec::new());
+        let mut take = Take(grads, Vec::new(), !inventory.splits.is_empty());
         with_stand_ins(|| model.visit(&mut take));
-        Self(take.1)
+        Self(take.1, take.0)
     }
 
     /// For a model without sparse tables.
@@ -107,11 +111,8 @@ impl Gradients {
                 Ok::<_, WorkerError>(sums.split_off(rows.len()))
             })?;
 
-        let mut put = Put {
-            sums: sums.into_iter().zip(rows),
-            is_marked: is_marked.iter(),
-            grads: GradientsParams::new(),
-        };
+        let mut put =
+            Put { sums: sums.into_iter().zip(rows), is_marked: is_marked.iter(), grads: self.1 };
         with_stand_ins(|| model.visit(&mut put));
         Ok((model, put.grads))
     }

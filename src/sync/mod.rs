@@ -9,6 +9,7 @@ mod config;
 mod gradients;
 mod optimizer;
 mod outer;
+mod partition;
 mod peer;
 mod report;
 mod servers;

@@ -167,7 +167,7 @@ impl<M: Module> Peer<M> {
         let Self { outer_steps, longest_round, joint_steps, is_in_epoch: is_open, .. } = *self;
         let table_steps = member.inventory.synced_steps.clone();
         // After nothing but joint steps, all workers are alike.
-        let is_distinct = worker == 0 || joint_steps == 0;
+        let is_distinct = worker == 0 || joint_steps == 0 || !member.inventory.splits.is_empty();
         Snapshot {
             round: Round {
                 samples,
@@ -249,7 +249,7 @@ impl<M: Module> Peer<M> {
         model: M,
         grads: GradientsParams,
     ) -> Result<(M, Report), WorkerError> {
-        let (grads, came) = (Gradients::take(&model, grads), Instant::now());
+        let (grads, came) = (Gradients::take(&model, &member.inventory, grads), Instant::now());
         let (all, marked) = self.exchange(comm, &grads.marks())?;
         if !all.working {
             return Ok((model, all));

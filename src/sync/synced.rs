@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     comm::{Comm, Failure, WorkerError},
-    optim::Updater,
+    optim::{Updater, UpdaterError},
+    params::Splits,
 };
 
 pub(crate) struct Synced<M> {
@@ -74,6 +75,25 @@ impl<M: Module> Synced<M> {
         };
         let ledger = Ledger::new(trainers, comm.worker() == 0, config.log_every);
         Ok((replica, Self { member: Member { updater, inventory, ledger }, trainers, method }))
+    }
+
+    /// Before the first step: leaves the replica with its worker's share of the layers that can be split.
+    pub fn split(
+        &mut self,
+        comm: &Comm,
+        config: &LocalSgdConfig,
+        replica: M,
+    ) -> Result<M, UpdaterError> {
+        self.member.inventory.split(comm, config, &self.member.updater, replica)
+    }
+
+    pub fn splits(&self) -> &Splits {
+        &self.member.inventory.splits
+    }
+
+    /// Between epochs: the replica with its split layers whole, in inference mode.
+    pub fn whole(&self, comm: &Comm, model: &M) -> Result<M, WorkerError> {
+        self.member.inventory.joined(comm, model.valid())
     }
 
     /// Takes a step, and syncs if that is due.
@@ -176,7 +196,7 @@ impl<M: Module> Synced<M> {
 
     fn mean(&self, comm: &Comm, copy: M, mine: Report) -> Result<M, WorkerError> {
         let weight = mine.weight(&mine.exchange(comm, &[])?.0, comm.worker());
-        Ok(self.member.inventory.clone().mean(comm, copy.train(), weight)?.valid())
+        self.whole(comm, &self.member.inventory.clone().mean(comm, copy.train(), weight)?)
     }
 
     /// In a pause.

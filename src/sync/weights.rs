@@ -8,7 +8,7 @@ use burn::{
 use crate::{
     comm::{Comm, Companions, Overwrite, WorkerError},
     optim::{TableHandle, tables},
-    params::{Listing, Role, listings, with_host_tensors},
+    params::{Listing, Role, Splits, listings, with_host_tensors},
 };
 
 pub(super) const CHANGING: &[Role] = &[Role::Trained, Role::Statistic];
@@ -19,6 +19,8 @@ pub(super) struct Inventory {
     /// The stand-ins of tables are opaque here.
     pub dense: Vec<Listing>,
     pub tables: Vec<Listing>,
+    /// The parameters of which this worker holds a share. They are opaque too.
+    pub splits: Splits,
     /// The steps that each table had taken at the last sync.
     pub synced_steps: Vec<usize>,
 }
@@ -41,12 +43,16 @@ impl Inventory {
             sparse.push(listing.clone());
             listing.role = Role::Opaque;
         }
-        Self { dense, synced_steps: vec![0; sparse.len()], tables: sparse }
+        Self { dense, synced_steps: vec![0; sparse.len()], tables: sparse, splits: Splits::new() }
     }
 
     /// Takes stock again, because parameters may have been frozen or thawed.
     pub fn refresh(&mut self, replica: &impl Module) {
-        let synced_steps = std::mem::replace(self, Self::new(replica)).synced_steps;
+        let Self { synced_steps, splits, .. } = std::mem::replace(self, Self::new(replica));
+        for listing in self.dense.iter_mut().filter(|listing| splits.contains_key(&listing.path)) {
+            listing.role = Role::Opaque;
+        }
+        self.splits = splits;
         self.synced_steps.iter_mut().zip(synced_steps).for_each(|(new, old)| *new = old);
     }
 

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     comm::{Comm, Failure, Team},
     data::{self, whole_shares},
-    optim::Updater,
+    optim::{Updater, UpdaterError},
     params::training_device,
     sync::SyncStatistics,
 };
@@ -86,6 +86,8 @@ impl<M: LearnerModel> Strategy<M> {
             loader: train.clone(),
             batches_per_step: components.grad_accumulation.unwrap_or(1),
             counter: counter.as_ref(),
+            memory: None,
+            description: None,
             epochs_done: starting_epoch - 1,
         };
         let (mut updater, mut schedule) = (self.updater.clone(), self.schedule.clone());
@@ -97,39 +99,55 @@ impl<M: LearnerModel> Strategy<M> {
         }
         let mut run = plan.start(learner.model(), &updater, &schedule)?;
 
-        let mut is_over = team.any(team.rank() == 0 && catch_up(components, &run));
-        while !is_over && run.at.epochs < components.num_epochs {
-            let (epoch, TrainingComponents { event_processor, interrupter, .. }) =
-                (run.at.epochs + 1, &mut *components);
-            let sink = (team.rank() == 0).then_some(|event| event_processor.process_train(event));
-            let split =
-                Split::start(epoch, train.num_items(), items(&run.shares), interrupter, sink);
-            run.train_epoch(&split, &**latest)?;
-            split.end();
-            *latest.lock() = run.workers[0].synced.statistics();
+        if components.checkpointer.is_some() && !run.workers[0].synced.splits().is_empty() {
+            let remedy =
+                "Burn's has no place for the shares of split layers, so use `checkpointing`".into();
+            return Err(UpdaterError::Unsuited { setting: "checkpointer", remedy }.into());
+        }
 
+        let mut is_over = team.any(team.rank() == 0 && catch_up(components, &run));
+        while !is_over && (run.owes_review || run.at.epochs < components.num_epochs) {
+            let TrainingComponents { event_processor, interrupter, .. } = components;
+            if !run.owes_review {
+                let sink =
+                    (team.rank() == 0).then_some(|event| event_processor.process_train(event));
+                let split = Split::start(
+                    run.at.epochs + 1,
+                    train.num_items(),
+                    items(&run.shares),
+                    interrupter,
+                    sink,
+                );
+                run.train_epoch(&split, &**latest)?;
+                split.end();
+                *latest.lock() = run.workers[0].synced.statistics();
+            }
             let stop = if team.any(run.is_stopped || interrupter.should_stop()) {
                 Ok(true)
             } else {
-                self.review_epoch(components, &run.workers, &valid, epoch)
+                self.review_epoch(components, &mut run, &valid)
             };
             let stop = components.interrupter.error().map_or(stop, |error| Err(error.into()));
             is_over = team.any(stop.inspect_err(|error| team.fail(error))?);
-            run.checkpoint(is_over || epoch == components.num_epochs)?;
+            run.checkpoint(is_over || run.at.epochs == components.num_epochs)?;
         }
         run.finish()
     }
 
-    /// Validates and checkpoints. Rank 0, whose metrics have seen all of that, says whether to stop.
+    /// Validates, and serves Burn's checkpointer. Rank 0, whose metrics have seen it all, says whether to stop.
     fn review_epoch(
         &self,
         components: &mut TrainingComponents<M>,
-        workers: &[Worker<M>],
+        run: &mut Run<M>,
         valid: &ValidLoader<M>,
-        epoch: usize,
     ) -> Result<bool, TrainError> {
-        self.validate(components, workers, valid, epoch)?;
+        let (epoch, models) = (
+            run.at.epochs,
+            run.on_workers(|comm, worker| Ok(worker.synced.whole(comm, &worker.model)?))?,
+        );
+        self.validate(components, models, valid, epoch)?;
         let interrupted = self.team.any(components.interrupter.should_stop());
+        run.owes_review = interrupted;
         if interrupted || self.team.rank() != 0 {
             return Ok(interrupted);
         }
@@ -140,7 +158,7 @@ impl<M: LearnerModel> Strategy<M> {
             return Ok(true);
         }
         if let Some(checkpointer) = &mut components.checkpointer {
-            let Worker { model, synced, schedule, .. } = &workers[0];
+            let Worker { model, synced, schedule, .. } = &run.workers[0];
             burn_checkpoint::check_finite(synced.updater())?;
             let learner =
                 Learner::new(model.clone(), synced.updater().optimizer.clone(), schedule.clone());
@@ -156,7 +174,7 @@ impl<M: LearnerModel> Strategy<M> {
     fn validate(
         &self,
         components: &mut TrainingComponents<M>,
-        workers: &[Worker<M>],
+        models: Vec<M>,
         valid: &ValidLoader<M>,
         epoch: usize,
     ) -> Result<(), TrainError> {
@@ -166,16 +184,16 @@ impl<M: LearnerModel> Strategy<M> {
         if courier.is_none() && team.rank() != 0 {
             return Ok(());
         }
-        let sharing = if courier.is_some() { team.workers() } else { workers.len() };
+        let sharing = if courier.is_some() { team.workers() } else { models.len() };
         let shares = whole_shares(
             &**valid,
             team.local_workers(),
             sharing,
-            &training_device(&workers[0].model).inner(),
+            &training_device(&models[0]).inner(),
         )?;
         let sink = (team.rank() == 0).then_some(|event| event_processor.process_valid(event));
         let split = Split::start(epoch, valid.num_items(), valid.num_items(), interrupter, sink);
-        let inputs = workers.iter().map(|worker| worker.model.valid()).zip(shares);
+        let inputs = models.into_iter().zip(shares);
         team.run_here(inputs, |comm: &Comm, (model, share)| {
             validate(
                 comm,
@@ -208,7 +226,8 @@ fn catch_up<M: LearnerModel>(components: &mut TrainingComponents<M>, run: &Run<M
     // The rule learns its best epoch again from Burn's metric logs.
     let mut stops =
         |epoch| early_stopping.as_mut().is_some_and(|rule| rule.should_stop(epoch, event_store));
-    (1..=run.at.epochs).fold(false, |_, epoch| stops(epoch)) && run.at.ends_epoch
+    let reviewed = run.at.epochs - usize::from(run.owes_review);
+    (1..=reviewed).fold(false, |_, epoch| stops(epoch)) && run.at.ends_epoch && !run.owes_review
 }
 
 fn items<O>(shares: &[Arc<dyn DataLoader<O>>]) -> usize {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::{
     CheckpointConfig, ProgressRenderer, Resumed, SyncFigure, SyncMetric, TrainError,
-    checkpoint::Workspace, epochs::Strategy, run::Totals, worker::Counter,
+    checkpoint::Workspace, epochs::Strategy, feed::Counter, run::Totals,
 };
 use crate::{
     optim::Updater,
@@ -24,7 +24,7 @@ use crate::{
 /// A [`LocalSgdConfig`] as a Burn training strategy, with the settings that a config cannot hold.
 pub struct LocalSgd<M: LearnerModel> {
     pub(super) config: LocalSgdConfig,
-    pub(super) counter: Option<Counter<M>>,
+    pub(super) counter: Option<Counter<<M as TrainStep>::Input>>,
     pub(super) devices: Vec<Device>,
     checkpoints: Option<CheckpointConfig>,
     /// Worker 0's statistics at its last sync.

@@ -1,10 +1,7 @@
 //! A run of workers from its start or its checkpoint to its end. Burn's strategy and the job
 //! driver both take it through its epochs.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use burn::{
     data::dataloader::DataLoader,
@@ -16,19 +13,18 @@ use burn::{
 use super::{
     Moment, Resumed, TrainError,
     checkpoint::{Header, Identity, Place, Resumption, Signals, Workspace, Writer},
+    feed::Counter,
     own_loop::replicas,
-    worker::{Agenda, Counter, Observer, Routine, Worker},
+    worker::{Agenda, Loader, Memory, Observer, Routine, Worker},
 };
 use crate::{
     comm::{Comm, Failure, Team},
     data::{self, BatchSize, Batches, BlockLoader},
     norm,
     optim::Updater,
-    params::training_device,
+    params::{replica, training_device},
     sync::{LocalSgdConfig, SyncStatistics, Synced},
 };
-
-type Loader<M> = Arc<dyn DataLoader<<M as TrainStep>::Input>>;
 
 pub(crate) struct Plan<'a, M: LearnerModel> {
     pub team: &'a Team,
@@ -37,7 +33,10 @@ pub(crate) struct Plan<'a, M: LearnerModel> {
     pub workspace: Option<&'a Workspace>,
     pub loader: Loader<M>,
     pub batches_per_step: usize,
-    pub counter: Option<&'a Counter<M>>,
+    pub counter: Option<&'a Counter<<M as TrainStep>::Input>>,
+    pub memory: Option<Memory<M>>,
+    /// What tells the model from others with the same parameters.
+    pub description: Option<serde_json::Value>,
     /// The epochs that are already done, unless a checkpoint says otherwise.
     pub epochs_done: usize,
 }
@@ -46,6 +45,8 @@ pub(crate) struct Run<'a, M: LearnerModel> {
     plan: Plan<'a, M>,
     pub workers: Vec<Worker<M>>,
     pub shares: Vec<Loader<M>>,
+    /// For each worker, if layers are split.
+    fillers: Vec<Loader<M>>,
     seed: u64,
     writer: Option<Writer>,
     signals: Option<Signals>,
@@ -54,6 +55,10 @@ pub(crate) struct Run<'a, M: LearnerModel> {
     pub at: Moment,
     /// It has been interrupted, or its agenda has ended it.
     pub is_stopped: bool,
+    /// The epoch that has ended is yet to be validated. A checkpoint remembers that.
+    pub owes_review: bool,
+    /// It has resumed in mid-epoch and not trained since, so its replicas may differ.
+    is_open: bool,
     training_time: Duration,
 }
 
@@ -83,9 +88,13 @@ impl<'a, M: LearnerModel> Plan<'a, M> {
         team.agree("its data, seed, window or batch size", data::fingerprint(&*self.loader))?;
         let listens = workspace.is_some_and(|workspace| workspace.config.stop_on_signals);
         let signals = listens.then(Signals::listen).transpose().map_err(TrainError::Signals)?;
+        let (identity, memory) =
+            (workspace.map(|_| Identity::new(&replica(&model), updater, config)), self.memory);
         let workers = team.run(replicas(team, model, self.devices)?, |comm, model| {
-            let (model, synced) = Synced::start(comm, config, model, updater.clone(), M::optimize)?;
-            Ok(Worker::new(model, synced, schedule.clone()))
+            let (model, mut synced) =
+                Synced::start(comm, config, model, updater.clone(), M::optimize)?;
+            let model = synced.split(comm, config, model)?;
+            Ok(Worker { memory, ..Worker::new(model, synced, schedule.clone()) })
         })?;
         if let Some(loader) =
             BlockLoader::recognise(&*self.loader).filter(|loader| loader.epoch() < self.epochs_done)
@@ -99,6 +108,11 @@ impl<'a, M: LearnerModel> Plan<'a, M> {
         );
         let mut run = Run {
             shares: shares(team, &*self.loader, &workers)?,
+            fillers: workers
+                .iter()
+                .filter(|worker| !worker.synced.splits().is_empty())
+                .map(|worker| data::one_record(&*self.loader, &training_device(&worker.model)))
+                .collect(),
             workers,
             seed: team.first(xxhash_rust::xxh3::xxh3_64(draw.into_data().as_bytes())),
             writer: None,
@@ -106,11 +120,13 @@ impl<'a, M: LearnerModel> Plan<'a, M> {
             resumed: Resumed::default(),
             at: Moment { epochs: self.epochs_done, ..Moment::default() },
             is_stopped: false,
+            owes_review: false,
+            is_open: false,
             training_time: Duration::ZERO,
             plan: self,
         };
-        if let Some(workspace) = workspace {
-            run.take_up(workspace, updater)?;
+        if let Some((workspace, identity)) = workspace.zip(identity) {
+            run.take_up(workspace, identity)?;
         }
         Ok(run)
     }
@@ -133,12 +149,15 @@ impl<M: LearnerModel> Run<'_, M> {
             writer: self.writer.as_ref(),
             signals: self.signals.as_ref(),
         };
-        let (start, inputs) = (Instant::now(), self.workers.drain(..).zip(&self.shares));
-        let ends = team.run(inputs, |comm, (worker, share)| {
-            worker.train_epoch(comm, &**share, &routine, observer, agenda)
+        let loaders =
+            self.shares.iter().enumerate().map(|(seat, share)| (share, self.fillers.get(seat)));
+        let (start, inputs) = (Instant::now(), self.workers.drain(..).zip(loaders));
+        let ends = team.run(inputs, |comm, (worker, loaders)| {
+            worker.train_epoch(comm, loaders, &routine, observer, agenda)
         })?;
         self.training_time += start.elapsed();
         (self.at, self.is_stopped) = (ends[0].1, ends[0].2);
+        (self.owes_review, self.is_open) = (self.at.ends_epoch, false);
         self.workers = ends.into_iter().map(|(worker, ..)| worker).collect();
         if let Some(loader) =
             BlockLoader::recognise(&*self.plan.loader).filter(|_| self.at.ends_epoch)
@@ -158,14 +177,14 @@ impl<M: LearnerModel> Run<'_, M> {
 
     /// After an epoch: takes a checkpoint if one is due, or the run is about to end.
     pub fn checkpoint(&mut self, is_last: bool) -> Result<(), TrainError> {
-        let at = self.at;
+        let (at, owes_review) = (self.at, self.owes_review);
         let is_due =
             |writer: &&Writer| at.ends_epoch && (is_last || writer.config.every.is_due(at));
         if let Some(writer) = self.writer.as_ref().filter(is_due) {
             self.plan.team.run(
                 self.workers.iter_mut().zip(&self.shares),
                 |comm, (worker, share)| {
-                    writer.save(comm, worker, Place::default().in_share(&**share), at)
+                    writer.save(comm, worker, Place::default().in_share(&**share), at, owes_review)
                 },
             )?;
         }
@@ -174,6 +193,12 @@ impl<M: LearnerModel> Run<'_, M> {
 
     pub fn finish(mut self) -> Result<Totals<M>, TrainError> {
         self.writer.iter().try_for_each(Writer::finish)?;
+        if self.is_open {
+            self.workers = self
+                .plan
+                .team
+                .run(self.workers.drain(..), |comm, worker| Ok(worker.close(comm)?))?;
+        }
         let (loader, was_signalled) =
             (self.plan.loader.clone(), self.signals.as_ref().is_some_and(Signals::has_come));
         let mut ends = self.on_workers(|comm, Worker { model, synced, samples, .. }| {
@@ -181,14 +206,14 @@ impl<M: LearnerModel> Run<'_, M> {
                 norm::refit(comm, averaged, &*loader, |model, batch| TrainStep::step(model, batch))
             };
             let averaged = synced.averaged(comm, model, *samples)?.map(refit).transpose()?;
-            Ok((averaged, comm.all_gather(&[*samples])?.iter().sum()))
+            Ok((synced.whole(comm, model)?, averaged, comm.all_gather(&[*samples])?.iter().sum()))
         })?;
-        let (averaged, samples_seen) = ends.swap_remove(0);
+        let (model, averaged, samples_seen) = ends.swap_remove(0);
         Ok(Totals {
             averaged,
             samples_seen,
             statistics: self.workers.iter().map(|worker| worker.synced.statistics()).collect(),
-            model: self.workers.swap_remove(0).model,
+            model,
             training_time: self.training_time,
             resumed: self.resumed,
             was_signalled: self.plan.team.any(was_signalled) && self.is_stopped,
@@ -196,9 +221,9 @@ impl<M: LearnerModel> Run<'_, M> {
     }
 
     /// Goes on from the workspace's newest checkpoint, if it has one, and readies it for more.
-    fn take_up(&mut self, workspace: &Workspace, updater: &Updater) -> Result<(), TrainError> {
+    fn take_up(&mut self, workspace: &Workspace, identity: Identity) -> Result<(), TrainError> {
         let (team, ours) = (self.plan.team, BlockLoader::recognise(&*self.plan.loader));
-        let mut header = self.header(updater, ours.as_deref());
+        let mut header = self.header(identity, ours.as_deref());
         let (newest, skipped) = workspace.newest(team)?;
         self.resumed.skipped = skipped;
         if let Some(checkpoint) = newest {
@@ -210,10 +235,12 @@ impl<M: LearnerModel> Run<'_, M> {
                 (header.seed, step, saved.changes);
             self.at = Moment {
                 step,
-                since: step,
+                since: step.saturating_sub(1),
                 epochs,
                 ends_epoch: saved.checkpoint.manifest.epoch_steps == 0,
             };
+            (self.owes_review, self.is_open) =
+                (saved.checkpoint.manifest.owes_review, !self.at.ends_epoch);
             match ours.zip(header.batch) {
                 Some((loader, (size, global))) => {
                     let fits = size.per_step(header.trainers) == global;
@@ -249,14 +276,16 @@ impl<M: LearnerModel> Run<'_, M> {
 
     fn header(
         &self,
-        updater: &Updater,
+        identity: Identity,
         ours: Option<&BlockLoader<<M as TrainStep>::Input>>,
     ) -> Header {
         let (Plan { config, loader, batches_per_step, .. }, worker) =
             (&self.plan, &self.workers[0]);
-        let trainers = worker.synced.trainers;
-        let mut identity = Identity::new(&worker.model, updater, config)
-            .with("gradient accumulation", batches_per_step);
+        let (trainers, first_rate) =
+            (worker.synced.trainers, worker.schedule.clone().step().base());
+        let mut identity = identity
+            .with("gradient accumulation", batches_per_step)
+            .with("net", &self.plan.description);
         if ours.is_none() {
             // Nothing else can be learnt of Burn's loaders.
             let whole = loader.slice(0, loader.num_items());
@@ -271,6 +300,11 @@ impl<M: LearnerModel> Run<'_, M> {
             batch: ours.map(BlockLoader::batch_size).map(|size| (size, size.per_step(trainers))),
             block_momentum: config.method.block_momentum_for(trainers),
             seed: self.seed,
+            free: Identity::default()
+                .with("first rate", first_rate)
+                .with("sync period", config.period)
+                .with("sync method", &config.method),
+            splits: worker.synced.splits().clone(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The worker loop. It knows nothing of metrics or dashboards.
 
+use std::{iter, sync::Arc};
+
 use burn::{
     data::dataloader::DataLoader,
     optim::{
@@ -14,16 +16,30 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{
     Moment,
     checkpoint::{Place, Signals, Writer},
+    feed::{Counter, Fed, Feed},
 };
 use crate::{
-    comm::{Comm, Failure},
-    data::Batches,
-    params::{Rows, device},
+    comm::{Comm, Failure, WorkerError},
+    params::{Pack, Rows, device},
     sync::{Rest, SyncStatistics, Synced},
 };
 
-/// Gives the samples of a batch.
-pub(crate) type Counter<M> = Box<dyn Fn(&<M as TrainStep>::Input) -> usize + Send + Sync>;
+pub(super) type Loader<M> = Arc<dyn DataLoader<<M as TrainStep>::Input>>;
+
+/// Saves and restores what a model carries from batch to batch outside its parameters.
+pub(crate) struct Memory<M> {
+    pub save: fn(&M) -> Pack,
+    /// It gets what all workers saved.
+    pub load: fn(&M, Vec<Pack>),
+}
+
+impl<M> Clone for Memory<M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M> Copy for Memory<M> {}
 
 /// Hears of each batch that a worker has processed.
 pub(crate) trait Observer<Output>: Sync {
@@ -56,7 +72,7 @@ pub(crate) trait Agenda<M>: Sync {
 /// What all workers do alike in an epoch.
 pub(super) struct Routine<'a, M: LearnerModel> {
     pub batches_per_step: usize,
-    pub counter: Option<&'a Counter<M>>,
+    pub counter: Option<&'a Counter<<M as TrainStep>::Input>>,
     /// The epochs before this one.
     pub epochs: usize,
     /// Seeds Burn's generator anew for each step, because its state cannot be saved.
@@ -78,6 +94,7 @@ pub(crate) struct Worker<M> {
     pub(super) epoch_steps: usize,
     /// Where it takes up its share.
     pub(super) place: Place,
+    pub(super) memory: Option<Memory<M>>,
 }
 
 impl<M: LearnerModel> Worker<M> {
@@ -91,6 +108,7 @@ impl<M: LearnerModel> Worker<M> {
             first_step: 0,
             epoch_steps: 0,
             place: Place::default(),
+            memory: None,
         }
     }
 
@@ -99,19 +117,20 @@ impl<M: LearnerModel> Worker<M> {
     pub(super) fn train_epoch(
         mut self,
         comm: &Comm,
-        share: &dyn DataLoader<<M as TrainStep>::Input>,
+        (share, filler): (&Loader<M>, Option<&Loader<M>>),
         routine: &Routine<M>,
         observer: &impl Observer<<M as TrainStep>::Output>,
         agenda: &impl Agenda<M>,
     ) -> Result<(Self, Moment, bool), Failure> {
-        let mut batches = self.batches(share)?;
+        let place = std::mem::take(&mut self.place);
+        let mut feed = Feed::new(&**share, place, routine.counter, filler.map(|filler| &**filler))?;
         self.synced.restart_clock();
         loop {
             let checkpoint =
                 routine.writer.map_or(usize::MAX, |writer| writer.config.every.next(self.step));
             let until = (agenda.next_pause(self.step).min(checkpoint) - self.first_step) as u64;
-            self = self.train_until(comm, until, &mut batches, routine, observer, agenda)?;
-            let is_spent = batches.is_spent();
+            self = self.train_until(comm, until, &mut feed, routine, observer, agenda)?;
+            let is_spent = feed.is_spent(comm)?;
             let (model, rest) =
                 self.synced.rest(comm, self.model, until, is_spent, || self.schedule.step())?;
             self.model = model;
@@ -131,28 +150,22 @@ impl<M: LearnerModel> Worker<M> {
                 if let Some(writer) =
                     routine.writer.filter(|writer| stops || writer.config.every.is_due(at))
                 {
-                    let place = Place { batches: batches.taken, is_spent, loader: None };
-                    writer.save(comm, &self, place.in_share(share), at)?;
+                    writer.save(comm, &self, feed.place(), at, false)?;
                 }
                 if !stops {
                     continue;
                 }
-                self.model = self.synced.close(comm, self.model, || self.schedule.step())?;
+                self = self.close(comm)?;
             }
             self.model = Rows::Packed.arrange(self.model);
             return Ok((self, at, stops));
         }
     }
 
-    /// What is left of the epoch. A `BlockLoader` is in its place already; others are read up to it.
-    fn batches<'a, B>(&mut self, share: &'a dyn DataLoader<B>) -> Result<Batches<'a, B>, Failure> {
-        let place = std::mem::take(&mut self.place);
-        if place.loader.is_some() {
-            return Ok(if place.is_spent { Batches::none() } else { Batches::new(share) });
-        }
-        let mut batches = Batches::new(share);
-        batches.by_ref().take(place.batches).try_for_each(|batch| batch.map(drop))?;
-        Ok(batches)
+    /// Ends the run from a pause, with equal replicas.
+    pub(super) fn close(mut self, comm: &Comm) -> Result<Self, WorkerError> {
+        self.model = self.synced.close(comm, self.model, || self.schedule.step())?;
+        Ok(self)
     }
 
     /// Takes steps until it has no more data, or must wait for the others to pause.
@@ -160,13 +173,13 @@ impl<M: LearnerModel> Worker<M> {
         mut self,
         comm: &Comm,
         until: u64,
-        batches: &mut Batches<<M as TrainStep>::Input>,
+        feed: &mut Feed<<M as TrainStep>::Input>,
         routine: &Routine<M>,
         observer: &impl Observer<<M as TrainStep>::Output>,
         agenda: &impl Agenda<M>,
     ) -> Result<Self, Failure> {
         let (device, mut arranged_at) = (device(&self.model), None);
-        while !batches.is_spent() && !self.synced.must_rest(until) {
+        while !feed.is_spent(comm)? && !self.synced.must_rest(until) {
             // A sync packs the rows again.
             let syncs = self.synced.statistics().syncs;
             if arranged_at.replace(syncs) != Some(syncs) {
@@ -179,9 +192,11 @@ impl<M: LearnerModel> Worker<M> {
                     seed,
                 ));
             }
-            let batches = batches.by_ref().take(routine.batches_per_step);
-            let Some((grads, lr, samples)) = self.gradients(comm, batches, routine, observer)?
-            else {
+            // All are read first, for a schedule that counts them.
+            let batches = iter::from_fn(|| feed.next(comm).transpose())
+                .take(routine.batches_per_step)
+                .collect::<Result<_, _>>()?;
+            let Some((grads, lr, samples)) = self.gradients(comm, batches, observer)? else {
                 break;
             };
             let is_cut_off = routine.signals.is_some_and(Signals::has_come)
@@ -200,23 +215,27 @@ impl<M: LearnerModel> Worker<M> {
     }
 
     /// The summed gradients, the rate and the samples of one step, or `None` if it has no batch.
-    fn gradients<E: Into<Failure>>(
+    fn gradients(
         &mut self,
         comm: &Comm,
-        batches: impl Iterator<Item = Result<(<M as TrainStep>::Input, usize), E>>,
-        routine: &Routine<M>,
+        batches: Vec<Fed<<M as TrainStep>::Input>>,
         observer: &impl Observer<<M as TrainStep>::Output>,
     ) -> Result<Option<(GradientsParams, ModuleLearningRate, usize)>, Failure> {
-        let (mut sum, mut lr, mut samples) = (GradientsAccumulator::new(), None, 0);
-        // All are read first, for a schedule that counts them.
-        for (batch, records) in batches.collect::<Result<Vec<_>, _>>().map_err(Into::into)? {
+        let (mut sum, mut lr, mut total) = (GradientsAccumulator::new(), None, 0);
+        for Fed { batch, records, samples, group } in batches {
             comm.check()?;
-            samples += routine.counter.map_or(records, |count| count(&batch));
+            total += samples;
             let lr = lr.get_or_insert_with(|| self.schedule.step());
-            let output = TrainStep::step(&self.model, batch);
+            let step = || TrainStep::step(&self.model, batch);
+            let output = match group {
+                Some(group) => group.during(step)?,
+                None => step(),
+            };
+            if records > 0 {
+                observer.batch(output.item, records, Some(lr.clone()))?;
+            }
             sum.accumulate(&self.model, output.grads);
-            observer.batch(output.item, records, Some(lr.clone()))?;
         }
-        Ok(lr.map(|lr| (sum.grads(), lr, samples)))
+        Ok(lr.map(|lr| (sum.grads(), lr, total)))
     }
 }

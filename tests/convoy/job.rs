@@ -20,7 +20,7 @@ use crate::{
     transports::*,
 };
 
-fn load(folder: &Path, text: &str) -> Result<Job, JobError> {
+pub fn load(folder: &Path, text: &str) -> Result<Job, JobError> {
     on_first_rank(|| fs::write(folder.join("job.toml"), text).unwrap());
     Job::load(folder.join("job.toml"))
 }
@@ -157,9 +157,16 @@ fn a_job_resumes_extends_and_leaves_a_finished_run_alone() {
     (job.config.workspace, job.config.validate, job.config.checkpoint) =
         (folder.path().join("other"), Every::default(), Every::default());
     job.config.length = Length::Steps(7);
-    assert_ne!(train_everything(&job).metrics, unbroken.metrics);
+    let shorter = train_everything(&job).metrics;
+    assert_ne!(shorter, unbroken.metrics);
+    assert_eq!(train_everything(&job).metrics, shorter, "the open round is closed again");
     job.config.length = Length::Epochs(2);
     assert_eq!(train_everything(&job).metrics, unbroken.metrics);
+    let earlier = job.config.workspace.join("model.earlier-1.bpk");
+    assert_eq!(
+        job.test(Net::normalized(0, &devices()[0]), &data(40), Some(&earlier)).unwrap()["test_loss"],
+        shorter["test_loss"]
+    );
 }
 
 #[test]
@@ -342,12 +349,14 @@ fn a_signal_saves_and_stops_and_afterwards_ends_the_process_as_ever() {
         config.sync = local_sgd(2, 4);
         config.init().unwrap()
     };
+    let batch_size = |signal| if signal == SIGUSR1 { 40 } else { 4 };
     if let Some(argument) = argument() {
         let (signal, workspace) = argument
             .split_once(' ')
             .map(|(signal, path)| (signal.parse().unwrap(), Path::new(path)))
             .unwrap();
-        let train = watched_loader(80, 4, move |ids| {
+        // With SIGUSR1 the epoch is one step, so its validation is left for later.
+        let train = watched_loader(80, batch_size(signal), move |ids| {
             if ids.contains(&7) {
                 raise(signal).unwrap()
             }
@@ -355,16 +364,19 @@ fn a_signal_saves_and_stops_and_afterwards_ends_the_process_as_ever() {
         assert!(!job(workspace).train(net(), &Data { train, ..data(80) }).unwrap().is_finished);
         return raise(SIGTERM).unwrap();
     }
-    let unbroken = job(tempdir().unwrap().path()).train(net(), &data(80)).unwrap();
+
     for signal in [SIGINT, SIGTERM, SIGUSR1] {
-        let workspace = tempdir().unwrap();
+        let data = || Data { train: loader(80, batch_size(signal)), ..data(80) };
+        let (workspace, unbroken) =
+            (tempdir().unwrap(), job(tempdir().unwrap().path()).train(net(), &data()).unwrap());
         let printed = again(&[], &format!("{signal} {}", workspace.path().display())).unwrap_err();
         assert!(
             printed.contains("saved and stopped") && !printed.contains("test result"),
             "{printed}"
         );
         assert!(!workspace.path().join("model.bpk").exists());
-        let resumed = job(workspace.path()).train(net(), &data(80)).unwrap();
-        assert_eq!((resumed.resumed.step > 0, resumed.metrics), (true, unbroken.metrics.clone()));
+        let resumed = job(workspace.path()).train(net(), &data()).unwrap();
+        assert_eq!(events(workspace.path(), "validation").len(), 2);
+        assert_eq!((resumed.resumed.step > 0, resumed.metrics), (true, unbroken.metrics));
     }
 }

@@ -7,7 +7,9 @@ mod faults;
 mod job;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod net;
 mod optim;
+mod partition;
 mod servers;
 mod support;
 mod sync;

@@ -1,6 +1,7 @@
 //! The file formats that are built in.
 
 mod array;
+mod characters;
 mod csv;
 mod ctf;
 mod file;
@@ -13,6 +14,7 @@ mod parquet;
 mod source;
 mod text;
 
+pub use characters::{TextConfig, TextSource};
 pub use csv::CsvConfig;
 pub use ctf::CtfConfig;
 #[cfg(feature = "image")]

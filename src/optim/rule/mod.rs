@@ -22,7 +22,7 @@ use super::{
     Formula, UpdaterError,
     kernel::{Kernel, compile},
 };
-use crate::settings::{defaults, filled, variants_by_name};
+use crate::settings::{Choice, Variants, defaults, filled, variants_by_name};
 
 macro_rules! rules {
     ($($(#[$doc:meta])* $variant:ident($settings:ty) by $constructor:ident as $name:literal $read:literal,)*) => {
@@ -36,7 +36,7 @@ macro_rules! rules {
         pub enum Rule {
             $($(#[$doc])* #[serde(rename = $name, deserialize_with = $read)] $variant($settings),)*
             /// A rule of your own, made by [`Rule::custom`].
-            #[serde(rename = "custom", skip_deserializing)]
+            #[serde(skip)]
             Custom(CustomRule),
         }
 
@@ -51,7 +51,8 @@ macro_rules! rules {
             pub(super) fn check(&self) -> Result<(), UpdaterError> {
                 match self {
                     $(Self::$variant(rule) => rule.check(),)*
-                    Self::Custom(_) => Ok(()),
+                    Self::Custom(CustomRule { at: Some(_), .. }) => Ok(()),
+                    Self::Custom(CustomRule { choice, .. }) => Err(UpdaterError::unregistered("rule", choice, Self::names())),
                 }
             }
 
@@ -59,12 +60,12 @@ macro_rules! rules {
             pub(super) fn at(&self, step: usize, rate: f64) -> Arc<dyn Kernel> {
                 match self {
                     $(Self::$variant(rule) => rule.at(step, rate),)*
-                    Self::Custom(rule) => (rule.at)(step, rate),
+                    Self::Custom(rule) => rule.at.as_ref().expect("the rule was checked")(step, rate),
                 }
             }
         }
 
-        variants_by_name!(Rule);
+        variants_by_name!(Rule, other: Custom);
         defaults!($($settings),*);
 
         $(impl From<$settings> for Rule {
@@ -114,31 +115,54 @@ impl Rule {
 
     /// A rule of your own. `formula` gets the step, counted from 1, and its learning rate.
     pub fn custom<F: Formula<N>, const N: usize>(
-        name: &'static str,
+        name: &str,
         formula: impl Fn(usize, f64) -> F + Send + Sync + 'static,
     ) -> Self {
         Self::Custom(CustomRule {
-            name,
-            at: Arc::new(move |step, rate| compile(formula(step, rate))),
+            choice: Choice::new(name),
+            at: Some(Arc::new(move |step, rate| compile(formula(step, rate)))),
         })
     }
 }
 
-/// The content of [`Rule::Custom`]. A saved config has only its name, and cannot be loaded.
+/// The content of [`Rule::Custom`]. A saved config has only its name and settings, from which a
+/// job's [`Registry`](crate::job::Registry) makes it again.
 #[derive(Clone)]
 pub struct CustomRule {
-    name: &'static str,
-    at: Arc<dyn Fn(usize, f64) -> Arc<dyn Kernel> + Send + Sync>,
+    choice: Choice,
+    at: Option<Arc<MakeKernel>>,
+}
+
+type MakeKernel = dyn Fn(usize, f64) -> Arc<dyn Kernel> + Send + Sync;
+
+impl Rule {
+    /// Has `make` give the rule, if this one is only a name.
+    pub(crate) fn resolved<E>(
+        &self,
+        make: impl FnOnce(&Choice) -> Result<Self, E>,
+    ) -> Result<Self, E> {
+        let Self::Custom(CustomRule { choice, at: None }) = self else { return Ok(self.clone()) };
+        Ok(match make(choice)? {
+            Self::Custom(rule) => Self::Custom(CustomRule { choice: choice.clone(), ..rule }),
+            built_in => built_in,
+        })
+    }
+}
+
+impl From<Choice> for CustomRule {
+    fn from(choice: Choice) -> Self {
+        Self { choice, at: None }
+    }
 }
 
 impl fmt::Debug for CustomRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name.fmt(f)
+        self.choice.fmt(f)
     }
 }
 
 impl Serialize for CustomRule {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.name.serialize(serializer)
+        self.choice.serialize(serializer)
     }
 }

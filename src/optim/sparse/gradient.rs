@@ -3,31 +3,19 @@
 //! The rows' gradients wait in a queue, and the stand-in gets a ticket that marks their slot.
 //! Accumulating adds tickets up, and a gradient whose ticket is thrown away is never applied.
 
-#![allow(deprecated, reason = "Burn 0.22 still ships NdArray")]
-
 use std::{
     collections::{BTreeMap, VecDeque},
-    fmt,
     sync::Arc,
 };
 
-use burn::{
-    backend::{
-        Autodiff, Backend, Dispatch, TensorMetadata,
-        autodiff::{
-            checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
-            grads::Gradients,
-            ops::{Backward, Ops, OpsKind},
-        },
-        backend_extension, read_sync,
-        tensor::FloatTensor,
-    },
-    tensor::{Tensor, TensorData},
-};
+use burn::tensor::{Tensor, TensorData};
 use parking_lot::Mutex;
 
 use super::block::{Block, lanes};
-use crate::optim::{dense::precision, kernel::with_lane};
+use crate::{
+    optim::{dense::precision, kernel::with_lane},
+    params::graft,
+};
 
 /// The most lookups of one table that a step can take.
 pub(super) const SLOTS: usize = 1 << 12;
@@ -124,93 +112,22 @@ impl Queue {
 }
 
 /// What the backward pass needs to know of a lookup.
-#[derive(Clone)]
 pub(super) struct Lookup {
     pub queue: Queue,
     pub ids: Vec<usize>,
     pub caught_up: Arc<Mutex<Option<(u64, Block)>>>,
 }
 
-impl fmt::Debug for Lookup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a lookup of {} rows", self.ids.len())
-    }
-}
-
 impl Lookup {
-    /// Makes `rows` depend on the stand-in, in autodiff's eyes.
+    /// Makes `rows` depend on the stand-in, which gets a ticket for their gradient.
     pub fn track<const D: usize>(self, stand_in: Tensor<2>, rows: Tensor<D>) -> Tensor<D> {
-        Tensor::from_dispatch(Dispatch::track_lookup(
-            stand_in.into_dispatch(),
-            rows.into_dispatch(),
-            self,
-        ))
-    }
-}
-
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
-use burn::backend::Cube;
-#[cfg(feature = "flex")]
-use burn::backend::Flex;
-#[cfg(feature = "ndarray")]
-use burn::backend::NdArray;
-
-#[backend_extension(
-    Autodiff,
-    Flex: cfg(feature = "flex"),
-    NdArray: cfg(feature = "ndarray"),
-    Cube: cfg(any(feature = "cuda", feature = "wgpu"))
-)]
-trait TrackLookup: Backend {
-    fn track_lookup(
-        _stand_in: FloatTensor<Self>,
-        rows: FloatTensor<Self>,
-        _lookup: Lookup,
-    ) -> FloatTensor<Self> {
-        rows
-    }
-}
-
-#[cfg(feature = "flex")]
-impl TrackLookup for Flex {}
-#[cfg(feature = "ndarray")]
-impl TrackLookup for NdArray {}
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
-impl TrackLookup for Cube {}
-
-impl<B: Backend, C: CheckpointStrategy> TrackLookup for Autodiff<B, C> {
-    fn track_lookup(
-        stand_in: FloatTensor<Self>,
-        rows: FloatTensor<Self>,
-        lookup: Lookup,
-    ) -> FloatTensor<Self> {
-        match Enqueue.prepare::<C>([stand_in.node()]).compute_bound().stateful() {
-            OpsKind::Tracked(op) => op.finish(lookup, rows.into_primitive()),
-            OpsKind::UnTracked(op) => op.finish(rows.into_primitive()),
-        }
-    }
-}
-
-#[derive(Debug)]
-struct Enqueue;
-
-impl<B: Backend> Backward<B, 1> for Enqueue {
-    type State = Lookup;
-
-    fn backward(
-        self,
-        ops: Ops<Lookup, 1>,
-        grads: &mut Gradients,
-        _checkpointer: &mut Checkpointer,
-    ) {
-        let grad = grads.consume::<B>(&ops.node);
-        let [Some(stand_in)] = ops.parents else { return };
-        let (device, dtype) = (grad.device(), precision(grad.dtype()));
-        let values = read_sync(B::float_into_data(grad))
-            .expect("the device gives a gradient back")
-            .convert_dtype(dtype);
-        let Lookup { queue, ids, caught_up } = ops.state;
-        let ticket = queue.push(RowGradients { ids, values, caught_up: caught_up.lock().take() });
-        grads.register::<B>(stand_in.id, B::float_from_data(ticket, &device));
+        graft(stand_in, rows, move |grad| {
+            let (dtype, caught_up) = (precision(grad.dtype()), self.caught_up.lock().take());
+            self.queue.push(RowGradients {
+                ids: self.ids.clone(),
+                values: grad.convert_dtype(dtype),
+                caught_up,
+            })
+        })
     }
 }

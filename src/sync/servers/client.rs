@@ -125,7 +125,7 @@ impl Client {
         }
         let (came, clock, Member { inventory, ledger, .. }) =
             (Instant::now(), self.at(self.steps), member);
-        let grads = Gradients::take(&model, grads).into_dense().zip(&inventory.dense);
+        let grads = Gradients::take(&model, inventory, grads).into_dense().zip(&inventory.dense);
         let grads = grads.filter(|(_, listing)| CHANGING.contains(&listing.role));
         let model = with_host_tensors(model, &inventory.dense, CHANGING, |mut weights| {
             let (mut sent, mut rates) = (Vec::new(), Vec::new());

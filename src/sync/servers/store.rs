@@ -12,7 +12,7 @@ use burn::{
 use super::{message::Push, slices::Slice};
 use crate::{
     optim::{SavedState, Updater},
-    params::{Role, blend, into_host},
+    params::{Role, blend, exact_tensor, into_host},
 };
 
 /// A buffer for each slice. Readers hold a snapshot, which an update copies instead of changing.
@@ -62,8 +62,7 @@ impl Store {
             if slice.listing.role == Role::Statistic {
                 std::mem::swap(weight, &mut mean);
             }
-            let dtype = mean.dtype();
-            held.push(Tensor::<1>::from_data(mean, (&self.device, dtype)));
+            held.push(exact_tensor::<1>(mean, &self.device));
             if let Some((rate, grad)) = rate.zip(held.last()) {
                 grads.register(slice.listing.id, grad.clone());
                 ids_by_rate.entry(rate.to_bits()).or_insert_with(Vec::new).push(slice.listing.id);

@@ -15,7 +15,7 @@ use crate::{
 /// More would bury the message.
 const DIFFERENCES_SHOWN: usize = 5;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Identity(BTreeMap<String, Value>);
 
@@ -29,7 +29,7 @@ impl Identity {
             let role = format!(" {:?}", listing.role).to_lowercase();
             model.entry(listing.path).and_modify(|text| text.push_str(&role));
         }
-        Self(BTreeMap::new())
+        Self::default()
             .with("model", model)
             .with("optimizer", updater.description(&host_device(replica)))
             .with("sync method", config.method.name())

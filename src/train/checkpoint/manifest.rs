@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Identity;
 use crate::{
     data::{BatchSize, BlockLoader, DataError, LoaderState},
+    params::Splits,
     sync::{Holder, Round},
 };
 
@@ -20,6 +21,10 @@ pub(super) const OUTER: &str = "outer.bpk";
 
 pub(super) fn weights_file(worker: usize) -> String {
     format!("worker-{worker}.model.bpk")
+}
+
+pub(super) fn memory_file(worker: usize) -> String {
+    format!("worker-{worker}.memory.bpk")
 }
 
 pub(super) fn optimizer_file(holder: Holder) -> String {
@@ -47,6 +52,8 @@ pub(crate) struct Manifest {
     /// Those that are complete, and the steps of the next.
     pub epochs: usize,
     pub epoch_steps: u64,
+    /// The run was stopped before it had validated the epoch that ends here.
+    pub owes_review: bool,
     pub header: Header,
     pub workers: Vec<WorkerState>,
     /// The checksum of each file.
@@ -57,6 +64,8 @@ pub(crate) struct Manifest {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub identity: Identity,
+    /// Settings that may change, which is then reported.
+    pub free: Identity,
     /// Those of the workers that train.
     pub trainers: usize,
     /// For a `BlockLoader`: its own batch size, and the cap on a step of all workers.
@@ -64,6 +73,8 @@ pub(crate) struct Header {
     pub block_momentum: Option<f64>,
     /// Of Burn's random generator.
     pub seed: u64,
+    /// The parameters of which each worker's files have a share.
+    pub splits: Splits,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -96,6 +96,13 @@ impl Checkpoint {
 
     /// The weights that a sync would give if it closed the round with a plain mean.
     pub fn common_weights(&self) -> Result<Pack, CheckpointError> {
+        let Manifest { header, workers, .. } = &self.manifest;
+        if !header.splits.is_empty() {
+            return Pack::joined(
+                (0..workers.len()).map(|worker| self.pack(&weights_file(worker))),
+                &header.splits,
+            );
+        }
         let samples = self.manifest.workers.iter().map(|worker| worker.round.samples as f64);
         let files = samples.enumerate().map(|(worker, samples)| (weights_file(worker), samples));
         let wanted = files

@@ -1,12 +1,12 @@
 //! Takes a checkpoint to the workers at hand, who may be more or fewer than those who wrote it.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use burn::{module::Module, optim::lr_scheduler::LrSchedulerRecord};
 
 use super::{
     Checkpoint, CheckpointError, Header, Place, WorkerState,
-    manifest::{OUTER, optimizer_file, weights_file},
+    manifest::{Manifest, OUTER, memory_file, optimizer_file, weights_file},
     writer::outer_buffers,
 };
 use crate::{
@@ -26,7 +26,7 @@ pub struct Resumed {
     pub step: usize,
     /// Why newer checkpoints were passed over.
     pub skipped: Vec<String>,
-    /// What follows from another number of workers.
+    /// The settings that have changed, and what follows from another number of workers.
     pub changes: Vec<String>,
 }
 
@@ -60,7 +60,7 @@ impl Resumption {
     ) -> Result<Self, CheckpointError> {
         let (saved, states) = (&checkpoint.manifest.header, &checkpoint.manifest.workers);
         let (mut differences, mut changes) =
-            (header.identity.differences(&saved.identity), Vec::new());
+            (header.identity.differences(&saved.identity), header.free.differences(&saved.free));
         let keeps_workers = (header.trainers, workers) == (saved.trainers, states.len());
         let mut reading = states[..saved.trainers].iter().filter(|state| !state.place.is_spent);
         let leader = reading.next().unwrap_or(&states[0]);
@@ -97,6 +97,7 @@ impl Resumption {
                 Some(_) if reading.any(|state| offset(state) != offset(leader)) => {
                     differences.push(format!("its {old} workers stand at different records, so they must finish the epoch"));
                 }
+                Some(_) if old == new => {}
                 Some((_, global)) => changes.push(format!(
                     "{new} workers in place of {old} share the global batch of {global}"
                 )),
@@ -152,12 +153,20 @@ impl Resumption {
             )
         } else {
             let local = comm.team.local_workers().len();
-            comm.dealt(|| {
+            let whole = || {
                 Ok(vec![
-                    (checkpoint.common_weights()?, self.mean_optimizer(&worker, &listings)?);
+                    Arc::new((
+                        checkpoint.common_weights()?,
+                        self.common_optimizer(&worker, &listings)?
+                    ));
                     local
                 ])
-            })?
+            };
+            let cut = |whole: &Pack| {
+                whole.clone().cut(worker.synced.splits(), comm.worker(), comm.team.workers())
+            };
+            let (weights, optimizer) = &*comm.dealt(whole)?;
+            (cut(weights), Some(SavedState(cut(optimizer))))
         };
         let has_outer = comm.leads_process() && checkpoint.has(OUTER);
         let restored = Restored {
@@ -169,6 +178,15 @@ impl Resumption {
         };
         worker.model = worker.synced.restore(weights.load_into(worker.model, false)?, restored)?;
 
+        if let Some(memory) = worker.memory {
+            let files = (0..checkpoint.manifest.workers.len())
+                .map(memory_file)
+                .filter(|name| checkpoint.has(name));
+            (memory.load)(
+                &worker.model,
+                files.map(|name| checkpoint.pack(&name)).collect::<Result<_, _>>()?,
+            );
+        }
         let schedule = Pack { scalars: state.schedule.clone(), ..Pack::default() };
         worker.schedule =
             worker.schedule.load_record(LrSchedulerRecord::from_bytes(schedule.into_bytes()?)?);
@@ -190,11 +208,13 @@ impl Resumption {
         name.map(|name| Ok(SavedState::open(self.checkpoint.pack(&name)?, listings))).transpose()
     }
 
-    fn mean_optimizer<M: Module>(
+    /// The mean of the workers' optimizers. With split layers they differ only in their shares.
+    fn common_optimizer<M: Module>(
         &self,
         worker: &Worker<M>,
         listings: &[Listing],
-    ) -> Result<Option<SavedState>, Failure> {
+    ) -> Result<Pack, Failure> {
+        let Manifest { header, workers, .. } = &self.checkpoint.manifest;
         let dense = |(index, state): (usize, &WorkerState)| -> Result<_, Failure> {
             let Some(saved) = self.optimizer(Holder::Worker(index), listings)? else {
                 return Ok(None);
@@ -204,8 +224,12 @@ impl Resumption {
                 worker.synced.updater().densified(saved, &worker.model)?.0,
             )))
         };
-        let states = self.checkpoint.manifest.workers.iter().enumerate();
-        Ok(Some(SavedState(Pack::mean(states.map(dense).filter_map(Result::transpose))?)))
+        let packs = workers.iter().enumerate().map(dense).filter_map(Result::transpose);
+        if header.splits.is_empty() {
+            Pack::mean(packs)
+        } else {
+            Pack::joined(packs.map(|pack| Ok(pack?.1)), &header.splits)
+        }
     }
 
     /// The whole state of each wanted group, or the mean of all if there were more or fewer.

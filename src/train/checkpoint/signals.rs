@@ -19,6 +19,7 @@ const STOPPING: &[i32] = &[
 ];
 
 static HAS_COME: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static WAS_INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 /// A handler cannot be taken back, so between runs it does what the system would have done.
 static NOBODY_LISTENS: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 /// `None` until the handlers are installed.
@@ -31,9 +32,9 @@ impl Signals {
         let mut listeners = LISTENERS.lock();
         if listeners.is_none() {
             // A second Ctrl-C ends the process.
-            let was_interrupted = Arc::<AtomicBool>::default();
-            flag::register_conditional_default(SIGINT, was_interrupted.clone())?;
-            flag::register(SIGINT, was_interrupted)?;
+
+            flag::register_conditional_default(SIGINT, WAS_INTERRUPTED.clone())?;
+            flag::register(SIGINT, WAS_INTERRUPTED.clone())?;
             for &signal in STOPPING {
                 flag::register_conditional_default(signal, NOBODY_LISTENS.clone())?;
                 flag::register(signal, HAS_COME.clone())?;
@@ -56,6 +57,7 @@ impl Drop for Signals {
             if *listeners == 0 {
                 NOBODY_LISTENS.store(true, SeqCst);
                 HAS_COME.store(false, SeqCst);
+                WAS_INTERRUPTED.store(false, SeqCst);
             }
         }
     }

@@ -18,7 +18,8 @@ use parking_lot::Mutex;
 use super::{
     CheckpointConfig, CheckpointError, Header, Place, WorkerState, Workspace,
     manifest::{
-        Envelope, FORMAT, MANIFEST, Manifest, OUTER, checksum, optimizer_file, weights_file,
+        Envelope, FORMAT, MANIFEST, Manifest, OUTER, checksum, memory_file, optimizer_file,
+        weights_file,
     },
     workspace,
 };
@@ -72,6 +73,7 @@ impl Writer {
         worker: &Worker<M>,
         place: Place,
         at: Moment,
+        owes_review: bool,
     ) -> Result<(), Failure> {
         let Snapshot { round, has_weights, optimizers, outer } = worker.synced.snapshot(comm);
         let mut files: Vec<(_, Serialize)> = Vec::new();
@@ -79,6 +81,9 @@ impl Writer {
             let model = worker.model.valid();
             files
                 .push((weights_file(comm.worker()), Box::new(|| model.into_record().into_bytes())));
+        }
+        if let Some(memory) = worker.memory.map(|memory| (memory.save)(&worker.model)) {
+            files.push((memory_file(comm.worker()), Box::new(|| memory.into_bytes())));
         }
         for (holder, updater) in optimizers {
             files.push((optimizer_file(holder), Box::new(move || updater.to_bytes())));
@@ -97,8 +102,15 @@ impl Writer {
                 return;
             }
             let (header, workers, files) = (self.header.clone(), Vec::new(), BTreeMap::new());
-            let manifest =
-                Manifest { step: at.step, epochs: at.epochs, epoch_steps, header, workers, files };
+            let manifest = Manifest {
+                step: at.step,
+                epochs: at.epochs,
+                epoch_steps,
+                owes_review,
+                header,
+                workers,
+                files,
+            };
             let (config, failure) = (self.config.clone(), self.failure.clone());
             *thread = Some(thread::spawn(move || {
                 let written = catch_panic(|| write(post, &config, manifest, shares));

@@ -143,14 +143,14 @@ fn settings_that_follow_from_the_workers_are_reported() {
     let on = |workers, epochs| {
         Run {
             epochs,
-            ..Run::new(local_sgd(workers, 2).with_method(SyncMethod::block_momentum()), 16)
+            ..Run::new(local_sgd(workers, epochs).with_method(SyncMethod::block_momentum()), 16)
         }
         .launch(workspace.path())
     };
     on(2, 1).unwrap();
     let report = on(1, 2).unwrap().resumed.to_string();
     assert!(
-        report.starts_with("resuming from step 2\n")
+        report.starts_with("resuming from step 2\nthe sync period steps was 1, and is 2\n")
             && report.contains("block momentum is 0 in place of 0."),
         "{report}"
     );

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{DeserializeSeed, Error, MapAccess, Visitor, value::MapAccessDeserializer},
+    de::{DeserializeSeed, Error, MapAccess, Visitor},
     forward_to_deserialize_any,
 };
 use serde_json::{Map, Value, json};
@@ -169,54 +169,3 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Seconds<S> {
         self.0.deserialize(duration).map_err(Error::custom)
     }
 }
-
-/// An enum whose variants may be given by their names alone, with all settings at their defaults.
-pub(crate) trait Variants: Sized {
-    fn tagged<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error>;
-}
-
-pub(crate) struct ByName<T>(pub std::marker::PhantomData<T>);
-
-impl<'de, T: Variants> Visitor<'de> for ByName<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a name, or a table that has the name as its one key")
-    }
-
-    fn visit_str<E: Error>(self, name: &str) -> Result<T, E> {
-        T::tagged(json!(name)).or_else(|_| T::tagged(json!({ name: {} }))).map_err(E::custom)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<T, A::Error> {
-        let variant = T::tagged(MapAccessDeserializer::new(&mut map))?;
-        match map.next_key::<String>()? {
-            Some(other) => Err(Error::custom(format!("`{other}` is a second choice: keep one"))),
-            None => Ok(variant),
-        }
-    }
-}
-
-/// Implements Serde's traits by [`ByName`], for an enum that derives them with `remote = "Self"`.
-macro_rules! variants_by_name {
-    ($choice:ty) => {
-        impl $crate::settings::Variants for $choice {
-            fn tagged<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                Self::deserialize(deserializer)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $choice {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any($crate::settings::ByName(std::marker::PhantomData))
-            }
-        }
-
-        impl serde::Serialize for $choice {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                Self::serialize(self, serializer)
-            }
-        }
-    };
-}
-pub(crate) use variants_by_name;
