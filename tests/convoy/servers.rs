@@ -112,8 +112,8 @@ fn assert_counts(threads: usize, topology: Topology, group_size: usize, bound: u
 #[test]
 fn asynchronous_groups_lose_no_update_and_keep_to_the_bound() {
     on_every_transport(4, |threads| {
-        assert_counts(threads, Topology::downpour(), 1, 4);
-        assert_counts(threads, Topology::hogwild(), 1, 4);
+        assert_counts(threads, Topology::downpour(), 1, 1);
+        assert_counts(threads, Topology::hogwild().with_max_staleness(4), 1, 4);
         for bound in [0, 2] {
             let copies = |groups| {
                 Topology::hogwild()
@@ -126,7 +126,7 @@ fn asynchronous_groups_lose_no_update_and_keep_to_the_bound() {
             assert_counts(threads, copies(2).with_worker_groups(2), 2, bound);
         }
         if threads == 1 {
-            assert_counts(1, Topology::downpour().with_server_ranks(2).with_server_groups(2), 1, 4);
+            assert_counts(1, Topology::downpour().with_server_ranks(2).with_server_groups(2), 1, 1);
         }
     });
 }

@@ -81,7 +81,7 @@ impl Topology {
             ),
         )?;
 
-        let max_staleness = self.max_staleness.unwrap_or(4).min(u32::MAX as usize);
+        let max_staleness = self.max_staleness.unwrap_or(1).min(u32::MAX as usize);
         let reconcile_every = self.reconcile_every.unwrap_or(max_staleness.div_ceil(2).max(1));
         Limit::Positive.check("reconcile_every", reconcile_every as f64)?;
         ensure(

@@ -18,8 +18,8 @@ pub struct Topology {
     pub servers_per_group: Option<usize>,
     /// The last ranks, which hold all servers and do not train. With 0, servers are beside the workers.
     pub server_ranks: Option<usize>,
-    /// The most steps by which any worker group may be behind in the weights that a worker gets; 4
-    /// by default. With 0, groups keep in step.
+    /// The most steps by which any worker group may be behind in the weights that a worker gets; 1
+    /// by default, because more costs AdamW accuracy. With 0, groups keep in step.
     pub max_staleness: Option<usize>,
     /// The updates after which a server group passes its changes on to the others. It is at most
     /// `max_staleness + 1`, and by default half of that.
