@@ -62,7 +62,7 @@ pub struct JobConfig {
     /// A constant 0.001 by default.
     #[serde(default = "Defaults::defaults", deserialize_with = "filled")]
     pub schedule: ScheduleConfig,
-    /// Parameters with a rate or decay of their own. The last group that matches wins.
+    /// Parameters with a rate or decay of their own. The scales of groups that overlap multiply.
     #[serde(default)]
     pub groups: Vec<GroupConfig>,
     /// The workers, and their sync method or topology.

@@ -112,10 +112,16 @@ impl Job {
         };
         let loader = |key, source: &SourceConfig, order: BlockRandomizerConfig, mut size| {
             if let Some(text) = source.text() {
-                if batch_size.or(global_batch_size).is_some() {
+                if batch_size.or(global_batch_size).is_some() || unit != Unit::Sequences {
                     return Err(self.invalid(
                         &["data", key],
-                        "the batch of a text is its `strips`: leave out the batch size",
+                        "the batch of a text is its `strips`: leave out the batch size and its unit",
+                    ));
+                }
+                if text.strips < self.config.sync.workers {
+                    return Err(self.invalid(
+                        &["data", key, "strips"],
+                        "a text needs at least as many `strips` as there are workers",
                     ));
                 }
                 size = BatchSize::global(text.strips, Unit::Sequences);

@@ -118,7 +118,9 @@ impl Job {
             batches_per_step: config.accumulate,
             counter: extras.counter.as_ref(),
             memory: extras.memory,
-            description: extras.description,
+            description: Some(
+                serde_json::json!({ "net": extras.description, "groups": config.groups }),
+            ),
             epochs_done: 0,
         };
         let run =

@@ -141,7 +141,6 @@ impl Job {
     }
 
     /// Points at the last of `keys` that the file has. Each lies at any depth within the one before.
-    /// It may also be the `name` of a table in a list.
     pub(super) fn invalid(&self, keys: &[&str], problem: impl Display) -> JobError {
         let place = self.source.as_ref().and_then(|(path, text)| {
             let root = DeTable::parse(text).ok()?;
@@ -157,23 +156,26 @@ impl Job {
     }
 }
 
-fn find<'a, 'b>(
-    within: &'a Spanned<DeValue<'b>>,
-    wanted: &str,
-) -> Option<(usize, &'a Spanned<DeValue<'b>>)> {
-    match within.get_ref() {
+type Found<'a, 'b> = Option<(usize, &'a Spanned<DeValue<'b>>)>;
+
+/// The last layer of that name, or else the first such key.
+fn find<'a, 'b>(within: &'a Spanned<DeValue<'b>>, wanted: &str) -> Found<'a, 'b> {
+    let layers = within.get_ref().get("layers").and_then(|layers| layers.get_ref().as_array());
+    let named = layers.into_iter().flatten().rev().find_map(|layer| {
+        let name = layer.get_ref().get("name")?;
+        (name.get_ref().as_str() == Some(wanted)).then(|| (name.span().start, layer))
+    });
+    named.or_else(|| match within.get_ref() {
         DeValue::Table(table) => {
-            let here = table.iter().find_map(|(key, value)| match &**key.get_ref() {
-                "name" if value.get_ref().as_str() == Some(wanted) => {
-                    Some((key.span().start, within))
-                }
-                name => (name == wanted).then(|| (key.span().start, value)),
-            });
+            let here = table
+                .iter()
+                .find(|(key, _)| key.get_ref() == wanted)
+                .map(|(key, value)| (key.span().start, value));
             here.or_else(|| table.values().find_map(|value| find(value, wanted)))
         }
         DeValue::Array(values) => values.iter().find_map(|value| find(value, wanted)),
         _ => None,
-    }
+    })
 }
 
 fn line(text: &str, offset: usize) -> usize {

@@ -1,5 +1,7 @@
 //! A job's updater and schedule, with its groups of parameters.
 
+use std::collections::BTreeMap;
+
 use burn::{
     module::{Module, ParamGroup},
     optim::lr_scheduler::{
@@ -22,36 +24,59 @@ impl Job {
         own_groups: &[GroupConfig],
         loader: Option<&BlockLoader<B>>,
     ) -> Result<(Updater, ModuleLrScheduler), JobError> {
-        let (config, outline) = (&self.config, outline(model));
         let schedule =
             |scale| Ok::<_, JobError>(Scaled(self.schedule(loader, loader.is_some())?, scale));
         let common = self.updater()?;
         let mut updater = common.init().map_err(self.refused("updater"))?;
         let mut rates = ModuleLrScheduler::new(schedule(1.0)?);
-        for group in own_groups.iter().chain(&config.groups) {
-            let mut members = Vec::new();
-            for wanted in &group.paths {
-                let is_within = |path: &&String| {
-                    path.strip_prefix(wanted)
-                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-                };
-                let before = members.len();
-                members.extend(outline.keys().filter(is_within).cloned());
-                if members.len() == before {
-                    let example = outline.keys().next().cloned().unwrap_or_default();
-                    let problem = format!(
-                        "the model has nothing at {wanted:?}: its paths are like {example:?}"
-                    );
-                    return Err(self.invalid(&["groups", "paths"], problem));
-                }
-            }
-            let (members, own) =
-                (ParamGroup::from_paths(members), common.with_decay_times(group.decay_scale));
-            let own = UpdaterConfig { clip_norm: None, average: None, ..own };
+        for ([rate, decay], paths) in self.scales(model, own_groups)? {
+            let own = UpdaterConfig {
+                clip_norm: None,
+                average: None,
+                ..common.with_decay_times(f64::from_bits(decay))
+            };
+            let members = ParamGroup::from_paths(paths);
             updater = updater.with_group(members.clone(), &own).map_err(self.refused("groups"))?;
-            rates = rates.with_group(members, schedule(group.rate_scale)?);
+            rates = rates.with_group(members, schedule(f64::from_bits(rate))?);
         }
         Ok((updater, rates))
+    }
+
+    /// The paths of the parameters in any group, by the bits of their factors on rate and decay.
+    fn scales(
+        &self,
+        model: &impl Module,
+        own_groups: &[GroupConfig],
+    ) -> Result<BTreeMap<[u64; 2], Vec<String>>, JobError> {
+        let (groups, paths) = (
+            || own_groups.iter().chain(&self.config.groups),
+            Vec::from_iter(outline(model).into_keys()),
+        );
+        let holds = |module: &str, path: &str| {
+            path.strip_prefix(module).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        if let Some(wanted) = groups()
+            .flat_map(|group| &group.paths)
+            .find(|wanted| !paths.iter().any(|path| holds(wanted, path)))
+        {
+            let example = paths.first().cloned().unwrap_or_default();
+            return Err(self.invalid(
+                &["groups", "paths"],
+                format!("the model has nothing at {wanted:?}: its paths are like {example:?}"),
+            ));
+        }
+        let mut members = BTreeMap::<_, Vec<_>>::new();
+        for path in paths {
+            let matching =
+                groups().filter(|group| group.paths.iter().any(|module| holds(module, &path)));
+            let scales = matching
+                .map(|group| [group.rate_scale, group.decay_scale])
+                .reduce(|one, other| [one[0] * other[0], one[1] * other[1]]);
+            if let Some(scales) = scales {
+                members.entry(scales.map(f64::to_bits)).or_default().push(path);
+            }
+        }
+        Ok(members)
     }
 
     /// With its rule looked up.

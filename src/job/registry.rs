@@ -47,14 +47,18 @@ type Made<T> = Result<T, Failure>;
 /// ```
 #[derive(Clone)]
 pub struct Registry {
-    pub(super) layers: Shelf<dyn Fn(&Choice, &Site) -> Made<Layer> + Send + Sync>,
-    pub(super) rules: Shelf<dyn Fn(&Choice) -> Made<Rule> + Send + Sync>,
-    pub(super) schedules: Shelf<dyn Fn(&Choice, f64) -> Made<DynLrScheduler> + Send + Sync>,
+    pub(super) layers: Shelf<MakeLayer>,
+    pub(super) rules: Shelf<MakeRule>,
+    pub(super) schedules: Shelf<MakeSchedule>,
     pub(super) initializers: Shelf<MakeValues>,
-    pub(super) sources: Shelf<dyn Fn(&Choice, &Path) -> Made<AnySource> + Send + Sync>,
+    pub(super) sources: Shelf<MakeSource>,
     pub(super) algorithms: Shelf<MakeAlgorithm>,
 }
 
+type MakeLayer = dyn Fn(&Choice, &Site) -> Made<Layer> + Send + Sync;
+type MakeRule = dyn Fn(&Choice) -> Made<Rule> + Send + Sync;
+type MakeSchedule = dyn Fn(&Choice, f64) -> Made<DynLrScheduler> + Send + Sync;
+type MakeSource = dyn Fn(&Choice, &Path) -> Made<AnySource> + Send + Sync;
 type MakeValues = dyn Fn(&Choice, &[usize], &Device) -> Made<Tensor<1>> + Send + Sync;
 type MakeAlgorithm = dyn Fn(&Choice, &NetConfig) -> Made<Arc<dyn Algorithm>> + Send + Sync;
 
@@ -89,7 +93,14 @@ impl<F: ?Sized> Clone for Shelf<F> {
 
 fn settings<C: DeserializeOwned>(choice: &Choice) -> Made<C> {
     // The key, where there is one, comes on a line of its own.
-    choice.read().map_err(|error| error.to_string().trim_end().replace('\n', " ").into())
+    let reworded = |error: toml::de::Error| {
+        error
+            .to_string()
+            .trim_end()
+            .replace('\n', " ")
+            .replace("there are no fields", "and it has no settings of its own")
+    };
+    Ok(choice.read().map_err(reworded)?)
 }
 
 impl Registry {

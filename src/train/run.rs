@@ -35,7 +35,7 @@ pub(crate) struct Plan<'a, M: LearnerModel> {
     pub batches_per_step: usize,
     pub counter: Option<&'a Counter<<M as TrainStep>::Input>>,
     pub memory: Option<Memory<M>>,
-    /// What tells the model from others with the same parameters.
+    /// What else tells the run from another.
     pub description: Option<serde_json::Value>,
     /// The epochs that are already done, unless a checkpoint says otherwise.
     pub epochs_done: usize,
@@ -285,7 +285,7 @@ impl<M: LearnerModel> Run<'_, M> {
             (worker.synced.trainers, worker.schedule.clone().step().base());
         let mut identity = identity
             .with("gradient accumulation", batches_per_step)
-            .with("net", &self.plan.description);
+            .with("job", &self.plan.description);
         if ours.is_none() {
             // Nothing else can be learnt of Burn's loaders.
             let whole = loader.slice(0, loader.num_items());

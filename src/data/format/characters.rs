@@ -105,7 +105,11 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
             .is_some_and(|kind| ["txt", "md"].iter().any(|text| kind.eq_ignore_ascii_case(text)))
     });
     files.sort();
-    Ok(files)
+    if files.is_empty() {
+        Err(std::io::Error::other("it holds no .txt or .md file"))
+    } else {
+        Ok(files)
+    }
 }
 
 impl TextSource {

@@ -30,7 +30,7 @@ impl Algorithm for Mode {
         let output = net.run(batch, Phase::Train, self)?;
         let objective = output.objective.as_ref().filter(|objective| objective.is_tracked());
         let grads = objective
-            .ok_or("no loss depends on a parameter: add a loss layer for training")?
+            .ok_or("nothing trains: add a loss layer or, for an rbm, choose the `algorithm` cd")?
             .backward();
         Ok(TrainOutput::new(net, grads, output))
     }
@@ -48,15 +48,20 @@ settings! {
 pub(in crate::job) fn register(registry: Registry) -> Registry {
     registry
         .algorithm("bp", |Nothing {}, _| Ok(Mode::default()))
-        .algorithm("bptt", |ThroughTime { unroll, carry }, _| {
+        .algorithm("bptt", |ThroughTime { unroll, carry }, net| {
+            net.layers
+                .iter()
+                .find(|layer| layer.kind == "gru")
+                .ok_or("the `algorithm` bptt needs a gru layer")?;
             Ok(Mode { unroll: Some(unroll.get()), carries: carry, contrast: None })
         })
         .algorithm("cd", |ContrastiveDivergence { k, layer }, net| {
             let is_wanted = |name: &String| layer.as_ref().is_none_or(|wanted| wanted == name);
             let machine =
                 net.layers.iter().rfind(|layer| layer.kind == "rbm" && is_wanted(&layer.name));
+            let wanted = layer.as_ref().map(|name| format!(" named {name:?}")).unwrap_or_default();
             let name = machine
-                .ok_or("contrastive divergence needs a `layer` of the type `rbm`")?
+                .ok_or(format!("the `algorithm` cd needs an rbm layer{wanted}"))?
                 .name
                 .clone();
             Ok(Mode { contrast: Some((name, k.get().into())), ..Mode::default() })

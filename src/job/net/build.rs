@@ -5,11 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use burn::{module::Module, tensor::Device};
 
 use super::{
-    Features, Layer, LayerConfig, Net, NetConfig, NetOutput, ParamConfig, Partition, Pass, Phase,
+    Features, Layer, LayerConfig, Net, NetConfig, ParamConfig, Partition, Pass, Phase,
     carry::Carry,
-    module::{Graph, Node},
+    module::{Graph, LayerError, Node},
     params::{Loan, replace},
-    pass::Mode,
 };
 use crate::{
     comm::Failure,
@@ -23,7 +22,7 @@ use crate::{
 
 const MAX_LAYERS: usize = 4096;
 /// Above this, a size is a typing error that would exhaust memory.
-const MAX_ELEMENTS: usize = 1 << 31;
+const MAX_ELEMENTS: usize = 1 << 30;
 
 /// Where in a net a layer is being made.
 pub struct Site<'a> {
@@ -47,9 +46,6 @@ impl Site<'_> {
     }
 }
 
-/// What is wrong, and with which layer.
-pub(super) type Fault<'a> = (Option<&'a str>, Failure);
-
 struct Builder<'a> {
     config: &'a NetConfig,
     registry: &'a Registry,
@@ -60,26 +56,28 @@ struct Builder<'a> {
     layers: Vec<Layer>,
     outputs: Vec<Features>,
     groups: Vec<GroupConfig>,
+    elements: usize,
 }
 
 /// `record` is a batch for inference on `device`.
-pub(super) fn build<'a>(
-    config: &'a NetConfig,
+pub(super) fn build(
+    config: &NetConfig,
     registry: &Registry,
     record: &SequenceBatch,
     device: &Device,
-) -> Result<Net, Fault<'a>> {
+) -> Result<Net, Failure> {
     let algorithm = registry
         .algorithms
         .get(&config.algorithm, &[])
         .and_then(|make| make(&config.algorithm, config));
-    let (algorithm, order) = (algorithm.map_err(|error| (None, error))?, sorted(&config.layers)?);
+    let (algorithm, order) = (algorithm?, sorted(&config.layers)?);
     let (nodes, layers, outputs, groups) = Default::default();
-    let mut builder = Builder { config, registry, record, device, nodes, layers, outputs, groups };
-    let guarded = |layer: &'a LayerConfig, work: &mut dyn FnMut() -> Result<(), Failure>| {
+    let mut builder =
+        Builder { config, registry, record, device, nodes, layers, outputs, groups, elements: 0 };
+    let guarded = |layer: &LayerConfig, work: &mut dyn FnMut() -> Result<(), Failure>| {
         catch_panic(work)
             .unwrap_or_else(|message| Err(message.into()))
-            .map_err(|error| (Some(&*layer.name), error))
+            .map_err(|error| LayerError::of(&layer.name, error))
     };
     for (layer, sources) in &order {
         guarded(layer, &mut || builder.add(layer, sources))?;
@@ -106,16 +104,16 @@ pub(super) fn build<'a>(
 }
 
 /// The layers with each after its sources, and the places of those.
-fn sorted(layers: &[LayerConfig]) -> Result<Vec<(&LayerConfig, Vec<usize>)>, Fault<'_>> {
+fn sorted(layers: &[LayerConfig]) -> Result<Vec<(&LayerConfig, Vec<usize>)>, Failure> {
     if layers.len() > MAX_LAYERS {
-        return Err((None, format!("a net has at most {MAX_LAYERS} layers").into()));
+        return Err(format!("a net has at most {MAX_LAYERS} `layers`").into());
     }
     let mut index = BTreeMap::new();
     for (at, LayerConfig { name, .. }) in layers.iter().enumerate() {
         if name.is_empty() || name.contains('.') || index.insert(name, at).is_some() {
-            return Err((
-                Some(name),
-                "its name must be its own, not empty, and without a dot".into(),
+            return Err(LayerError::of(
+                name,
+                "its name must be its own, not empty, and without a dot",
             ));
         }
     }
@@ -123,7 +121,7 @@ fn sorted(layers: &[LayerConfig]) -> Result<Vec<(&LayerConfig, Vec<usize>)>, Fau
     for (at, layer) in layers.iter().enumerate() {
         let find = |name| {
             index.get(name).copied().ok_or_else(|| {
-                (Some(&*layer.name), format!("among its `sources`, {name:?} is no layer").into())
+                LayerError::of(&layer.name, format!("among its `sources`, {name:?} is no layer"))
             })
         };
         sources.push(match &layer.sources {
@@ -141,9 +139,9 @@ fn sorted(layers: &[LayerConfig]) -> Result<Vec<(&LayerConfig, Vec<usize>)>, Fau
             if trail.len() > layers.len() {
                 let start = trail.iter().rposition(|&other| other == source).unwrap_or(0);
                 let cycle: Vec<_> = trail[start..].iter().map(|&at| &layers[at].name).collect();
-                return Err((
-                    Some(&layers[waiting].name),
-                    format!("its `sources` lead back to it, through {cycle:?}").into(),
+                return Err(LayerError::of(
+                    &layers[waiting].name,
+                    format!("its `sources` lead back to it, through {cycle:?}"),
                 ));
             }
             waiting = source;
@@ -170,12 +168,12 @@ impl Builder<'_> {
         let elements = |shape: &[usize]| {
             shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size))
         };
-        if let Some((path, (_, shape))) =
-            outline(&layer).iter().find(|(_, (_, shape))| elements(shape) > MAX_ELEMENTS)
-        {
+        let sizes = outline(&layer).into_values().map(|(_, shape)| elements(&shape));
+        self.elements = sizes.fold(self.elements, usize::saturating_add);
+        if self.elements > MAX_ELEMENTS {
             return Err(format!(
-                "its {path} would be {:?}, and a parameter has at most 2^31 elements",
-                &shape[..]
+                "it takes the net to {} parameters, and the limit is 2^30",
+                self.elements
             )
             .into());
         }
@@ -190,16 +188,8 @@ impl Builder<'_> {
             );
         }
 
-        let (mode, carry, output) = (&Mode::default(), &Carry::default(), NetOutput::default());
-        let mut pass = Pass {
-            batch: self.record,
-            phase: Phase::Test,
-            samples: 1,
-            layer: &config.name,
-            mode,
-            carry,
-            output,
-        };
+        let (mode, carry) = Default::default();
+        let mut pass = Pass::new(self.record, Phase::Test, 1, &mode, &carry);
         let output = layer.valid().forward(&inputs, &mut pass)?;
         let LayerConfig { name, kind, only, .. } = config.clone();
         self.nodes.push(Node {

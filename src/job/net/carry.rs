@@ -14,9 +14,11 @@ use crate::{
     params::{Pack, Stored, exact_tensor},
 };
 
-/// By layer and strip: the window that the state leads into, and the state.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Carry(Arc<Mutex<BTreeMap<(String, u64), (u64, Tensor<2>)>>>);
+pub(super) struct Carry(Arc<Mutex<States>>);
+
+/// By layer and strip: the window that the state leads into, and the state.
+type States = BTreeMap<(String, u64), (u64, Tensor<2>)>;
 
 /// The strip and the window of each record.
 fn places(batch: &SequenceBatch) -> Result<Vec<[u64; 2]>, Failure> {

@@ -52,6 +52,20 @@ pub(super) struct Node {
     pub units: Option<usize>,
 }
 
+/// What is wrong with one layer.
+#[derive(Debug, thiserror::Error)]
+#[error("layer {layer:?}: {cause}")]
+pub(super) struct LayerError {
+    pub layer: String,
+    cause: Failure,
+}
+
+impl LayerError {
+    pub fn of(layer: &str, cause: impl Into<Failure>) -> Failure {
+        Box::new(Self { layer: layer.into(), cause: cause.into() })
+    }
+}
+
 impl Graph {
     pub fn samples(&self, batch: &SequenceBatch) -> usize {
         let steps = |stream| {
@@ -76,8 +90,7 @@ impl Net {
         phase: Phase,
         mode: &Mode,
     ) -> Result<NetOutput, Failure> {
-        let (samples, output) = (self.graph.samples(batch), NetOutput::default());
-        let mut pass = Pass { batch, phase, samples, layer: "", mode, carry: &self.carry, output };
+        let mut pass = Pass::new(batch, phase, self.graph.samples(batch), mode, &self.carry);
         let mut outputs: Vec<Option<Features>> = Vec::new();
         for (node, layer) in self.graph.nodes.iter().zip(&self.layers) {
             let mut inputs = node.sources.iter().map(|&source| outputs[source].clone());
@@ -87,12 +100,12 @@ impl Net {
                 let lend = |layer, loan: &Loan| loan.apply(layer, &self.layers[loan.lender]);
                 let borrowing =
                     (!node.loans.is_empty()).then(|| node.loans.iter().fold(layer.clone(), lend));
-                pass.layer = &node.name;
+                (pass.layer, pass.is_limited) = (&node.name, node.only.is_some());
                 let output = borrowing
                     .as_ref()
                     .unwrap_or(layer)
                     .forward(&inputs.flatten().collect::<Vec<_>>(), &mut pass);
-                Some(output.map_err(|error| format!("layer {:?}: {error}", node.name))?)
+                Some(output.map_err(|error| LayerError::of(&node.name, error))?)
             });
         }
         let named = self
@@ -101,7 +114,7 @@ impl Net {
             .iter()
             .zip(outputs)
             .filter_map(|(node, output)| Some((node.name.clone(), output?)));
-        Ok(NetOutput { features: named.collect(), ..pass.output })
+        Ok(NetOutput { features: named.collect(), ..pass.finish() })
     }
 
     fn each(self, change: impl FnMut(Layer) -> Layer) -> Self {

@@ -19,9 +19,13 @@ pub struct Pass<'a> {
     /// What a loss is a mean over: the batch's records or, if its labels are sequences, their steps.
     pub samples: usize,
     pub(super) layer: &'a str,
+    /// The layer runs in one phase only.
+    pub(super) is_limited: bool,
+    /// The scores of such layers are named last, so that others have one name in both phases.
+    deferred: Vec<(&'a str, String, Tensor<1>)>,
     pub(super) mode: &'a Mode,
     pub(super) carry: &'a Carry,
-    pub(super) output: NetOutput,
+    output: NetOutput,
 }
 
 /// What the built-in algorithms ask of recurrent layers and machines.
@@ -45,7 +49,27 @@ pub struct NetOutput {
     pub(super) columns: Vec<(String, Tensor<2>)>,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    pub(super) fn new(
+        batch: &'a SequenceBatch,
+        phase: Phase,
+        samples: usize,
+        mode: &'a Mode,
+        carry: &'a Carry,
+    ) -> Self {
+        Self {
+            batch,
+            phase,
+            samples,
+            layer: "",
+            is_limited: false,
+            deferred: Vec::new(),
+            mode,
+            carry,
+            output: NetOutput::default(),
+        }
+    }
+
     /// Adds a mean over the [`samples`](Self::samples) to the objective, and to the metric `loss`.
     pub fn loss(&mut self, mean: Tensor<1>) {
         let earlier = self.output.scores.remove("loss").map(|(loss, _)| loss);
@@ -60,15 +84,26 @@ impl Pass<'_> {
             Some(self.output.objective.take().into_iter().fold(term, Tensor::add));
     }
 
-    /// Reports a mean over the [`samples`](Self::samples). If an earlier layer has used `name`, this
+    /// Reports a mean over the [`samples`](Self::samples). If another layer has taken `name`, this
     /// layer's name is put in front.
     pub fn score(&mut self, name: &str, mean: Tensor<1>) {
+        if self.is_limited {
+            return self.deferred.push((self.layer, name.into(), mean));
+        }
         let name = if self.output.scores.contains_key(name) {
             format!("{}_{name}", self.layer)
         } else {
             name.into()
         };
         self.output.scores.insert(name, (mean.without_autodiff(), self.samples));
+    }
+
+    pub(super) fn finish(mut self) -> NetOutput {
+        for (layer, name, mean) in std::mem::take(&mut self.deferred) {
+            (self.layer, self.is_limited) = (layer, false);
+            self.score(&name, mean);
+        }
+        self.output
     }
 
     /// Adds columns to `predictions.csv`, under this layer's name.

@@ -2,14 +2,21 @@
 
 use std::{fs, path::Path};
 
-use burn::{module::Module, train::InferenceStep};
+use burn::{
+    module::{Module, ModuleVisitor, Param, ParamId},
+    optim::GradientsParams,
+    tensor::Tensor,
+};
+use serde_json::{Map, Value, json};
 
-use super::{Net, NetConfig, SampleConfig, build::build};
+use super::{LayerConfig, Net, NetConfig, SampleConfig, build::build, module::LayerError};
 use crate::{
-    data::{SequenceBatch, one_record},
+    Process,
+    comm::Failure,
+    data::{SequenceBatch, whole_shares},
     job::{Data, Job, JobError, Metrics, Outcome, Scored, driver::Extras, export::replace},
     panics::catch_panic,
-    params::{device, replica},
+    params::{Role, device, listings, replica, with_stand_ins},
     train::Memory,
 };
 
@@ -21,44 +28,58 @@ impl Job {
     /// On a cycle, an unknown name or a shape that does not fit. The error names the layer.
     pub fn net(&self, data: &Data<SequenceBatch>) -> Result<Net, JobError> {
         let (config, device) = (self.net_config()?, self.device()?.autodiff());
-        let record = one_record(&*data.train, &device.clone().inner()).iter().next();
-        let record = record
-            .map_or(Err("there is none".into()), |record| record.map_err(|error| error.to_string()))
-            .map_err(|error| {
-                self.invalid(
-                    &["data", "train"],
-                    format!("cannot read the first training record: {error}"),
-                )
-            })?;
+        let whole = whole_shares(&*data.train, 0..1, 1, &device)?;
+        let first = whole[0]
+            .iter()
+            .next()
+            .map_or(Err("there is none".into()), |batch| batch.map_err(|error| error.to_string()));
+        let first = first.map_err(|error| {
+            self.invalid(&["data", "train"], format!("cannot read the first batch: {error}"))
+        })?;
+        let record = SequenceBatch::new(
+            first.sequences().iter().take(1).cloned().collect(),
+            &device.clone().inner(),
+        );
+        let carries =
+            config.algorithm.settings.get("carry").and_then(toml::Value::as_bool) == Some(true);
+        if carries && self.config.data.as_ref().is_some_and(|data| data.shuffle == Some(true)) {
+            return Err(self.invalid(
+                &["data", "shuffle"],
+                "a carried state needs its windows in order: leave out `shuffle`",
+            ));
+        }
         device.seed(self.config.seed);
-        let net =
-            build(config, &self.registry, &record, &device).map_err(
-                |(layer, error)| match layer {
-                    Some(layer) => {
-                        self.faulty(&["net", layer], format!("layer {layer:?}: {error}"))
-                    }
-                    None => self.faulty(&["net", "algorithm"], error),
-                },
-            )?;
-
-        // What only a whole step shows is found now too, on a copy.
-        let trial = || {
-            let (copy, batch) =
-                (replica(&net), SequenceBatch::new(record.sequences().to_vec(), &device));
-            net.graph.algorithm.train(&copy, &batch)?;
-            net.graph.algorithm.test(&copy.valid(), &record)?;
-            if self.config.predictions && copy.valid().step(record.clone()).predictions().is_empty()
-            {
-                return Err("`predictions` are what `output` layers write: add one".into());
-            }
-            config.sample.iter().try_for_each(|sample| {
-                net.generate(&SampleConfig { length: 1, ..sample.clone() }, 0).map(drop)
-            })
+        let located = |error: Failure| match error.downcast_ref::<LayerError>() {
+            Some(LayerError { layer, .. }) => self.faulty(&["net", layer], &error),
+            None => self.faulty(&["net"], error),
         };
-        catch_panic(trial)
-            .unwrap_or_else(|message| Err(message.into()))
-            .map_err(|error| self.faulty(&["net"], error))?;
-        Ok(net)
+        let net = build(config, &self.registry, &record, &device).map_err(located)?;
+        let trial = catch_panic(|| self.try_out(&net, &first, &record));
+        trial.unwrap_or_else(|message| Err(message.into())).map_err(located).map(|()| net)
+    }
+
+    /// Finds what only a whole step shows, on a copy.
+    fn try_out(
+        &self,
+        net: &Net,
+        batch: &SequenceBatch,
+        record: &SequenceBatch,
+    ) -> Result<(), Failure> {
+        let copy = replica(net);
+        let idle = without_gradient(&copy, net.graph.algorithm.train(&copy, batch)?.grads);
+        if !idle.is_empty() && Process::current()?.rank == 0 {
+            eprintln!("note: no gradient reaches {idle:?}");
+        }
+        if net.graph.algorithm.test(&copy.valid(), record)?.predictions().is_empty()
+            && self.config.predictions
+        {
+            return Err("`predictions` are what `output` layers write: add one".into());
+        }
+        for sample in self.config.net.iter().flat_map(|net| &net.sample) {
+            let unsuited = |error| format!("the `sample` cannot be drawn from a text: {error}");
+            net.generate(&SampleConfig { length: 1, ..sample.clone() }, 0).map_err(unsuited)?;
+        }
+        Ok(())
     }
 
     /// [Trains](Self::train) the job's net on the job's data. The workspace also gets the graph, as
@@ -84,12 +105,12 @@ impl Job {
                 save: |net: &Net| net.carry.save(),
                 load: |net, packs| net.carry.load(packs, &device(net).inner()),
             }),
-            description: Some(identity(config, &net)),
+            description: Some(identity(config)),
             draw: Some(&draw),
         };
         let outcome = self.train_with(net, &data, extras)?;
         if let Some(sample) = config.sample.as_ref().filter(|_| {
-            outcome.is_finished && crate::Process::current().is_ok_and(|process| process.rank == 0)
+            outcome.is_finished && Process::current().is_ok_and(|process| process.rank == 0)
         }) {
             let text = outcome
                 .model
@@ -127,12 +148,27 @@ impl Job {
     }
 }
 
+/// The paths of the trained parameters that `grads` has nothing for.
+fn without_gradient(net: &Net, grads: GradientsParams) -> Vec<String> {
+    struct Reached(GradientsParams, Vec<ParamId>);
+    impl ModuleVisitor for Reached {
+        fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+            self.1.extend(self.0.remove::<D>(param.id).map(|_| param.id));
+        }
+    }
+    let mut reached = Reached(grads, Vec::new());
+    with_stand_ins(|| net.visit(&mut reached));
+    let trained = listings(net).into_iter().filter(|listing| listing.role == Role::Trained);
+    trained.filter(|listing| !reached.1.contains(&listing.id)).map(|listing| listing.path).collect()
+}
+
 /// What a resumed net must have in common with the saved one, besides its parameters.
-fn identity(config: &NetConfig, net: &Net) -> serde_json::Value {
-    let layers = net.graph.nodes.iter().map(|node| {
-        let sources: Vec<_> =
-            node.sources.iter().map(|&source| &net.graph.nodes[source].name).collect();
-        (node.name.clone(), format!("{} of {sources:?}", node.kind).into())
+fn identity(config: &NetConfig) -> Value {
+    let layers = config.layers.iter().map(|layer| {
+        let mut essence = LayerConfig { partition: None, ..layer.clone() };
+        essence.params.values_mut().for_each(|param| param.init = None);
+        (layer.name.clone(), json!(essence))
     });
-    serde_json::json!({ "algorithm": config.algorithm.name, "layer": serde_json::Map::from_iter(layers) })
+    let order: Vec<_> = config.layers.iter().map(|layer| &layer.name).collect();
+    json!({ "algorithm": config.algorithm, "layer": Map::from_iter(layers), "order": order })
 }

@@ -61,7 +61,8 @@ impl Resumption {
         let (saved, states) = (&checkpoint.manifest.header, &checkpoint.manifest.workers);
         let (mut differences, mut changes) =
             (header.identity.differences(&saved.identity), header.free.differences(&saved.free));
-        let keeps_workers = (header.trainers, workers) == (saved.trainers, states.len());
+        let keeps_workers = (header.trainers, workers) == (saved.trainers, states.len())
+            && header.splits.keys().eq(saved.splits.keys());
         let mut reading = states[..saved.trainers].iter().filter(|state| !state.place.is_spent);
         let leader = reading.next().unwrap_or(&states[0]);
         if let Some((loader, state)) = loader.zip(leader.place.loader) {
@@ -154,13 +155,11 @@ impl Resumption {
         } else {
             let local = comm.team.local_workers().len();
             let whole = || {
-                Ok(vec![
-                    Arc::new((
-                        checkpoint.common_weights()?,
-                        self.common_optimizer(&worker, &listings)?
-                    ));
-                    local
-                ])
+                let whole = Arc::new((
+                    checkpoint.common_weights()?,
+                    self.common_optimizer(&worker, &listings)?,
+                ));
+                Ok(vec![whole; local])
             };
             let cut = |whole: &Pack| {
                 whole.clone().cut(worker.synced.splits(), comm.worker(), comm.team.workers())

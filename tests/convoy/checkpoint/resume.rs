@@ -228,7 +228,8 @@ fn sparse_tables_and_16_bit_weights_resume() {
     let half = |config: &LocalSgdConfig, workspace: &Path| {
         fit(config, Scorer::<burn::nn::Embedding>::new(DType::BF16, device), id_loader(), workspace)
     };
-    let runs: [(&dyn Fn(&LocalSgdConfig, &Path) -> Vec<f64>, _); 4] = [
+    type Fit<'a> = &'a dyn Fn(&LocalSgdConfig, &Path) -> Vec<f64>;
+    let runs: [(Fit, _); 4] = [
         (&sparse, SyncMethod::Average),
         (&sparse, SyncMethod::diloco()),
         (&half, SyncMethod::Average),

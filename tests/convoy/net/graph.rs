@@ -29,6 +29,7 @@ struct Bias {
 const TIED: &str = r#"
 updater = { rule = "sgd", l2 = 0.1 }
 schedule.rate = 0.1
+groups = [{ paths = ["scores.bias"], rate_scale = 4 }]
 net.layers = [
   { name = "loss", type = "softmax-loss", sources = ["scores", "labels"] },
   { name = "labels", type = "ids-input" },
@@ -37,7 +38,7 @@ net.layers = [
   { name = "code", type = "tanh", only = "train" },
   { name = "decoder", type = "linear", units = 12, params.weight = { share = "encoder.weight", transposed = true } },
   { name = "sum", type = "add", sources = ["decoder", "x"] },
-  { name = "scores", type = "linear", units = 3, params.bias = { rate_scale = 2, decay_scale = 0 } },
+  { name = "scores", type = "linear", units = 3, params.bias = { rate_scale = 0.5, decay_scale = 0 } },
   { name = "fit", type = "euclidean-loss", sources = ["decoder", "x"], scale = 0.1, only = "train" },
 ]
 "#;
@@ -201,6 +202,29 @@ fn a_bad_net_is_refused_with_its_layer_and_line() {
         "net.layers = [{ name = 'x', type = 'input' }, { name = 'y', type = 'linear', units = 1 }]";
     assert_refused(job(folder.path(), lossless).unwrap().train_net(), &["add a loss layer"]);
     assert!(!folder.path().join("run").exists());
+}
+
+#[test]
+fn only_the_partition_of_a_net_may_change_when_it_resumes() {
+    let folder = tempdir().unwrap();
+    let train = |input: &str, scores: &str| {
+        let text = format!(
+            "sync = {{ workers = 2, method = 'all-reduce' }}\nupdater.rule = 'sgd'\nnet.layers = [{{ name = 'x', type = 'input', {input} }},
+             {{ name = 'scores', type = 'linear', {scores} }}, {{ name = 'labels', type = 'ids-input' }},
+             {{ name = 'loss', type = 'softmax-loss', sources = ['scores', 'labels'], top = 2 }}]"
+        );
+        job(folder.path(), &text).unwrap().train_net()
+    };
+    assert_refused(train("std = 2", "units = 2"), &["line 10: layer \"loss\"", "gets 2"]);
+    let unbroken = train("std = 2", "units = 3").unwrap();
+    assert_eq!(Vec::from_iter(unbroken.metrics.keys()), ["test_loss", "test_top2_accuracy"]);
+    crate::checkpoint::rewind(&folder.path().join("run"), 4);
+    assert_close(
+        &weights(&train("std = 2", "units = 3, partition = 'units'").unwrap().model),
+        &weights(&unbroken.model),
+        1e-5,
+    );
+    assert_refused(train("std = 3", "units = 3"), &["net layer x std was 2, and is 3"]);
 }
 
 #[test]

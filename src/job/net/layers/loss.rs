@@ -103,7 +103,8 @@ impl Labelled {
             .equal(best)
             .float()
             .sum_dim(1);
-        pass.score("accuracy", self.mean(hits));
+        let name = if top == 1 { "accuracy".into() } else { format!("top{top}_accuracy") };
+        pass.score(&name, self.mean(hits));
     }
 }
 

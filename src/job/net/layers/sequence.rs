@@ -24,8 +24,8 @@ pub(super) fn register(registry: Registry) -> Registry {
     registry
         .layer("embedding", |Table { ids: Size(count), units, sparse }, site| {
             let [_] = site.inputs()?;
-            if count * units.0 > 1 << 31 {
-                return Err("`ids` times `units` is at most 2^31".into());
+            if count * units.0 > 1 << 30 {
+                return Err("`ids` times `units` is at most 2^30".into());
             }
             let table = EmbeddingConfig::new(count, units.0).init(site.device);
             Ok(if sparse {
