@@ -155,6 +155,32 @@ fn all_end_with_one_model_whose_statistics_fit_the_data() {
     });
 }
 
+#[test]
+fn workers_take_the_listed_devices_in_turn() {
+    for method in [SyncMethod::AllReduce, SyncMethod::Servers(Topology::all_reduce())] {
+        let (folder, used) =
+            (tempdir().unwrap(), std::sync::Arc::new(parking_lot::Mutex::new(Vec::new())));
+        let log = used.clone();
+        let randomizer = burn_convoy::data::BlockRandomizerConfig::new(7).init(Ids(12)).unwrap();
+        let logging = randomizer.loader_with(4, move |ids, device| {
+            log.lock().push((thread::current().name().unwrap().to_owned(), device.clone()));
+            Ok(batch(&ids, device))
+        });
+        let strategy = local_sgd(3, 1).with_method(method).init().on(devices().into_iter().rev());
+        let trained = strategy.launch(
+            training(&folder, logging.unwrap(), 1),
+            Net::new(0, &devices()[0]),
+            updater(Rule::sgd()),
+            0.02,
+        );
+        let expected = large_batch_sgd(Net::new(0, &devices()[0]), &*loader(12, 12), 1);
+        assert_close(&weights(&trained.unwrap().model), &weights(&expected), 1e-5);
+        for (worker, device) in devices().into_iter().rev().cycle().take(3).enumerate() {
+            assert!(used.lock().contains(&(format!("worker-{worker}"), device)));
+        }
+    }
+}
+
 fn beside(threads: usize) -> LocalSgdConfig {
     servers(threads, Topology::hogwild())
 }
