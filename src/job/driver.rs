@@ -174,12 +174,12 @@ impl Job {
 
         let steps = run.at.step;
         let Totals { model, averaged, samples_seen, statistics, resumed, .. } = run.finish()?;
-        let (model, metrics) = (model.valid(), Metrics::new());
+
         let mut outcome = Outcome {
             model,
             averaged,
             is_finished,
-            metrics,
+            metrics: Metrics::new(),
             steps,
             samples_seen,
             statistics,

@@ -154,14 +154,19 @@ pub(super) struct AnySource(Box<dyn Sequences>);
 
 /// A `ChunkSource` without the function that keeps it from being a trait object.
 trait Sequences: Send + Sync {
-    fn size(&self) -> (Extent, u64);
+    fn size(&self) -> Extent;
+    fn content(&self) -> u64;
     fn records(&self, records: Range<usize>) -> Result<Records<Sequence>, DataError>;
     fn samples(&self) -> Result<Option<Vec<u32>>, DataError>;
 }
 
 impl<S: ChunkSource<Item = Sequence>> Sequences for S {
-    fn size(&self) -> (Extent, u64) {
-        (self.extent(), self.identity())
+    fn size(&self) -> Extent {
+        self.extent()
+    }
+
+    fn content(&self) -> u64 {
+        self.identity()
     }
 
     fn records(&self, records: Range<usize>) -> Result<Records<Sequence>, DataError> {
@@ -183,7 +188,7 @@ impl ChunkSource for AnySource {
     type Item = Sequence;
 
     fn extent(&self) -> Extent {
-        self.0.size().0
+        self.0.size()
     }
 
     fn read(&self, records: Range<usize>) -> Result<Records<Sequence>, DataError> {
@@ -195,7 +200,7 @@ impl ChunkSource for AnySource {
     }
 
     fn identity(&self) -> u64 {
-        self.0.size().1
+        self.0.content()
     }
 
     fn stamp(sequence: &mut Sequence, key: u64) {

@@ -1,6 +1,10 @@
 //! Weights from model files and checkpoints.
 
-use std::{collections::BTreeMap, fmt, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt, fs,
+    path::Path,
+};
 
 use burn::{module::Module, tensor::Bytes};
 use serde::{Deserialize, Serialize};
@@ -52,7 +56,7 @@ pub fn load_matching<M: Module>(
     model: M,
     sources: &[impl AsRef<Path>],
 ) -> Result<(M, Matching), JobError> {
-    let (outline, mut found, mut passed_over) = (outline(&model), Pack::default(), BTreeMap::new());
+    let (outline, mut found, mut passed_over) = (outline(&model), Pack::default(), BTreeSet::new());
     for source in sources {
         let (fitting, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
             read(source.as_ref())?.tensors.into_iter().partition(|(path, stored)| {
@@ -66,17 +70,17 @@ pub fn load_matching<M: Module>(
             )));
         }
         found.tensors.extend(fitting);
-        passed_over.extend(others.into_keys().map(|path| (path, ())));
+        passed_over.extend(others.into_keys());
     }
     let mut matching = Matching::default();
     for path in outline.into_keys() {
         match (found.tensors.contains_key(&path), passed_over.remove(&path)) {
             (true, _) => matching.loaded.push(path),
-            (false, Some(())) => matching.misshapen.push(path),
-            (false, None) => matching.missing.push(path),
+            (false, true) => matching.misshapen.push(path),
+            (false, false) => matching.missing.push(path),
         }
     }
-    matching.unused = passed_over.into_keys().collect();
+    matching.unused = passed_over.into_iter().collect();
     let last = sources.last().map_or(Path::new(""), AsRef::as_ref);
     Ok((found.load_into(model, true).map_err(JobError::at(last))?, matching))
 }

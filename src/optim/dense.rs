@@ -3,6 +3,7 @@
 use burn::tensor::{DType, Tensor};
 
 use super::{WeightAverage, average::Tally, step::Step};
+use crate::params::precision;
 
 /// What is kept for a dense parameter. Buffers are flat, in `f64` for such weights and else in `f32`.
 #[derive(Clone, Default)]
@@ -12,10 +13,6 @@ pub(super) struct Dense {
     /// For 16-bit weights, what rounding has taken off the `f32` master weight. Kept in its place,
     /// it follows a weight that is loaded or synced between steps.
     pub residual: Option<Tensor<1>>,
-}
-
-pub(super) fn precision(stored: DType) -> DType {
-    if stored == DType::F64 { DType::F64 } else { DType::F32 }
 }
 
 fn cast<const D: usize>(tensor: Tensor<D>, dtype: DType) -> Tensor<D> {

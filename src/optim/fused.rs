@@ -11,6 +11,7 @@ use super::{
     sparse::{self, Version},
     step::Step,
 };
+use crate::params::exact_tensor;
 
 /// An [`UpdaterConfig`] as a Burn [`Optimizer`], made by [`UpdaterConfig::build`].
 ///
@@ -153,8 +154,7 @@ impl RecordState for FusedState {
         }
         let mut tensor = |name: &str| {
             let data = src.take_tensor(prefix, name).filter(|data| data.rank() == 1)?;
-            let dtype = data.dtype();
-            Some(Tensor::from_data(data, (device, dtype)))
+            Some(exact_tensor(data, device))
         };
         let buffers = (0..).map_while(|index| tensor(&format!("buffers.{index}"))).collect();
         Some(Self(Kept::Dense(Dense { tally, buffers, residual: tensor("residual") })))

@@ -7,7 +7,8 @@ use burn::{
 };
 use pulp::Arch;
 
-use super::{dense::precision, kernel::Lane, parallel, sparse};
+use super::{kernel::Lane, parallel, sparse};
+use crate::params::precision;
 use crate::params::with_stand_ins;
 
 pub(super) fn global_norm(model: &impl Module, grads: &mut GradientsParams) -> f64 {

@@ -5,6 +5,11 @@ use bytemuck::{Pod, cast_slice_mut};
 use num_traits::Float;
 use pulp::Arch;
 
+/// The type that arithmetic on a stored type is done in.
+pub(crate) fn precision(stored: DType) -> DType {
+    if stored == DType::F64 { DType::F64 } else { DType::F32 }
+}
+
 pub(crate) fn all_finite<E: Float>(values: &[E]) -> bool {
     Arch::new().dispatch(
         #[inline(always)]

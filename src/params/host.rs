@@ -5,7 +5,7 @@ use burn::{
     tensor::{DType, Device, Tensor, TensorData},
 };
 
-use super::{Units, is_splittable, replica, with_stand_ins};
+use super::{Units, is_splittable, precision, replica, with_stand_ins};
 
 /// What training does to a float tensor of a module.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,11 +32,7 @@ pub(crate) struct Listing {
 impl Listing {
     /// The type of the buffer that [`with_host_tensors`] makes of it.
     pub fn host_dtype(&self) -> DType {
-        if self.role == Role::Statistic || self.dtype == DType::F64 {
-            DType::F64
-        } else {
-            DType::F32
-        }
+        if self.role == Role::Statistic { DType::F64 } else { precision(self.dtype) }
     }
 }
 
@@ -89,7 +85,7 @@ pub(crate) fn listings<M: Module>(model: &M) -> Vec<Listing> {
 
 /// A tensor as `f64` if it is that, and else as `f32`. On CPU backends only a view is copied.
 pub(crate) fn into_host<const D: usize>(tensor: Tensor<D>) -> TensorData {
-    let precision = if tensor.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+    let precision = precision(tensor.dtype());
     tensor.without_autodiff().into_data().convert_dtype(precision)
 }
 

@@ -13,7 +13,7 @@ mod replica;
 mod split;
 mod stand_in;
 
-pub(crate) use buffer::{all_finite, blend, bytes_mut, exact_tensor, is_finite};
+pub(crate) use buffer::{all_finite, blend, bytes_mut, exact_tensor, is_finite, precision};
 pub(crate) use graft::graft;
 pub(crate) use hash::fingerprint;
 pub use hash::weights_hash;

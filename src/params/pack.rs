@@ -9,7 +9,7 @@ use burn::{
 };
 use burn_pack::{Reader, Scalar, Writer};
 
-use super::{Splits, Units, blend, is_finite, weights_hash};
+use super::{Splits, Units, blend, is_finite, precision, weights_hash};
 
 #[derive(Clone, Default)]
 pub(crate) struct Pack {
@@ -114,7 +114,7 @@ impl Pack {
                 };
                 let (total, dtype) = sums.get_mut(&name).expect("it came with the tensor");
                 if dtype.is_float() && weight > 0.0 && data.shape() == stored.data.shape() {
-                    let precision = if *dtype == DType::F64 { DType::F64 } else { DType::F32 };
+                    let precision = precision(*dtype);
                     if data.dtype() != precision {
                         *data = data.clone().convert_dtype(precision);
                     }

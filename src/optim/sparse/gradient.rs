@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 
 use super::block::{Block, lanes};
 use crate::{
-    optim::{dense::precision, kernel::with_lane},
-    params::graft,
+    optim::kernel::with_lane,
+    params::{graft, precision},
 };
 
 /// The most lookups of one table that a step can take.

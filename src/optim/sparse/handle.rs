@@ -17,14 +17,10 @@ use super::{
 };
 use crate::{
     optim::{
-        FusedOptimizer, WeightAverage,
-        dense::{Dense, precision},
-        fused::Kept,
-        kernel::with_lane,
-        magnitude::sum_of_squares,
-        request::Request,
+        FusedOptimizer, WeightAverage, dense::Dense, fused::Kept, kernel::with_lane,
+        magnitude::sum_of_squares, request::Request,
     },
-    params::{set_during, with_stand_ins},
+    params::{precision, set_during, with_stand_ins},
 };
 
 /// The table of one [`SparseEmbedding`](super::SparseEmbedding), and its waiting gradients.

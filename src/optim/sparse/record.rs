@@ -14,11 +14,8 @@ use super::{
     history::{Entry, History, Note},
     table::{Table, new_stamp},
 };
-use crate::optim::{
-    FusedOptimizer, UpdaterConfig,
-    average::Tally,
-    dense::{Dense, precision},
-};
+use crate::optim::{FusedOptimizer, UpdaterConfig, average::Tally, dense::Dense};
+use crate::params::precision;
 
 impl Version {
     pub(in crate::optim) fn save(&self, prefix: &str, out: &mut StateSink) -> Tally {

@@ -15,12 +15,12 @@ use super::{
     gradient::RowGradients,
     history::{Entry, History, KEPT_STEPS, Note},
 };
+use crate::params::precision;
 use crate::{
     cache::{LOOKAHEAD, fetch},
     optim::{
         UpdaterConfig,
         average::Tally,
-        dense::precision,
         kernel::{Lane, with_lane},
         step::Step,
     },
