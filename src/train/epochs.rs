@@ -119,8 +119,9 @@ impl<M: LearnerModel> Strategy<M> {
                     sink,
                 );
                 run.train_epoch(&split, &**latest)?;
-                split.end();
+                // Burn's thread reads these for the epoch's line once it hears of the end.
                 *latest.lock() = run.workers[0].synced.statistics();
+                split.end();
             }
             let stop = if team.any(run.is_stopped || interrupter.should_stop()) {
                 Ok(true)
