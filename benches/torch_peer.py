@@ -1,6 +1,6 @@
 """The PyTorch contestants of `benches/compare`: torch_peer.py CASE CONTESTANT DATA_DIR.
 
-One run times one contestant once, and prints the figure.
+One run times one contestant once, and prints the figure. PEER_DEVICE=cuda moves the steps to a GPU.
 """
 
 import gzip
@@ -28,6 +28,7 @@ STEP_SHAPES = {
     "step-large": (25, 1 << 20),
     "step-small": (200, 4096),
     "step-clip-ema": (25, 1 << 20),
+    "step-billion": (60, 1 << 24),
 }
 TABLE_ROWS = 1_000_000
 SYNC_EVERY = 16
@@ -89,14 +90,21 @@ def run_as_rank(rank: int, case: str, mode: str, data: Path, meeting_point: str)
         print(figure)
 
 
+def wait_for_device() -> None:
+    if torch.get_default_device().type == "cuda":
+        torch.cuda.synchronize()
+
+
 def milliseconds(
     work: Callable[[], object], prepare: Callable[[], object] = tuple, repeats: int = STEP_REPEATS
 ) -> float:
     seconds = []
     for _ in range(repeats):
         prepare()
+        wait_for_device()
         start = time.perf_counter()
         work()
+        wait_for_device()
         seconds.append(time.perf_counter() - start)
     return 1e3 * statistics.median(seconds)
 
@@ -124,14 +132,14 @@ def dense_step(case: str) -> float:
         return milliseconds(step, write_gradients)
 
 
-def sparse_step(case: str) -> float:
-    table, head = nn.Embedding(TABLE_ROWS, 64, sparse=True), nn.Linear(64, 1)
+def sparse_step(case: str, rows: int) -> float:
+    table, head = nn.Embedding(rows, 64, sparse=True), nn.Linear(64, 1)
     rule = torch.optim.Adagrad if case == "sparse-adagrad" else torch.optim.SparseAdam
     torch.sparse.check_sparse_tensor_invariants.disable()
     optimizers = (rule(table.parameters()), torch.optim.Adam(head.parameters(), fused=True))
 
     def step() -> None:
-        bags = table(torch.randint(TABLE_ROWS, (512, 8))).mean(1)
+        bags = table(torch.randint(rows, (512, 8))).mean(1)
         torch.autograd.backward(head(bags).square().mean())
         for optimizer in optimizers:
             optimizer.step()
@@ -158,10 +166,12 @@ def batch_norm(data: Path) -> float:
 
 def main(case: str, contestant: str, data: str) -> None:
     mode = contestant.removeprefix("torch ")
+    if "PEER_DEVICE" in os.environ:
+        torch.set_default_device(os.environ["PEER_DEVICE"])
     if case in STEP_SHAPES:
         print(dense_step(case))
-    elif mode == "sparse":
-        print(sparse_step(case))
+    elif mode.startswith("sparse"):
+        print(sparse_step(case, TABLE_ROWS * (10 if mode.endswith("10x") else 1)))
     elif mode == "update_bn":
         print(batch_norm(Path(data)))
     elif mode == "threads":

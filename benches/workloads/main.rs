@@ -12,13 +12,13 @@ mod model;
 mod server;
 mod sparse;
 mod step;
+mod timing;
 mod train;
 
-use std::{error::Error, fs, path::Path, time::Instant};
+use std::{error::Error, fs, path::Path};
 
 use burn_convoy::Process;
-
-type Outcome = Result<f64, Box<dyn Error>>;
+use timing::{Outcome, Stage, median, timed};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -34,8 +34,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let figure = match case.split_once('-').unwrap_or((case, "")) {
         ("train", case) => train::samples_per_second(case, contestant, data),
         ("step", "underflow") => step::underflow_milliseconds(contestant),
-        ("step", case) => step::milliseconds(case, contestant),
-        ("sparse", case) => sparse::milliseconds(case, contestant),
+        ("step", case) => step::milliseconds(case, contestant, Stage::cpu()),
+        ("sparse", case) => sparse::milliseconds(case, contestant, Stage::cpu()),
         ("average", "memory") => average::peak_megabytes(contestant),
         ("average", case) => average::milliseconds(case, contestant),
         ("batchnorm", "") => batch_norm::single_pass_milliseconds(contestant, data),
@@ -56,27 +56,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("{figure}");
     }
     Ok(())
-}
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
-/// The median milliseconds of `step`, without those of preparing its input.
-fn timed<T, I>(
-    repeats: usize,
-    mut subject: T,
-    prepare: impl Fn(&T) -> I,
-    mut step: impl FnMut(T, I) -> T,
-) -> f64 {
-    let mut times = Vec::new();
-    for _ in 0..repeats {
-        let (input, start) = (prepare(&subject), Instant::now());
-        subject = step(subject, input);
-        times.push(start.elapsed().as_secs_f64() * 1e3);
-    }
-    median(times)
 }
 
 /// The process's peak resident memory so far.

@@ -9,7 +9,7 @@ use burn::{
 use burn_convoy::optim::{IdleRows, Rule, SparseEmbedding, Updater, UpdaterConfig};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Outcome, timed};
+use crate::timing::{Outcome, Stage};
 
 const LR: f64 = 1e-3;
 const WIDTH: usize = 64;
@@ -53,12 +53,10 @@ impl InferenceStep for Bags {
     fn step(&self, (): ()) {}
 }
 
-pub fn milliseconds(case: &str, contestant: &str) -> Outcome {
-    let (device, rows) = (
-        Device::flex().autodiff(),
-        if contestant == "convoy 10x" { 10_000_000 } else { 1_000_000 },
-    );
-    let table = burn::nn::EmbeddingConfig::new(rows, WIDTH).init(&device);
+pub fn milliseconds(case: &str, contestant: &str, stage: Stage) -> Outcome {
+    let rows = if contestant.ends_with(" 10x") { 10_000_000 } else { 1_000_000 } / stage.shrink;
+    let device = &stage.device;
+    let table = burn::nn::EmbeddingConfig::new(rows, WIDTH).init(device);
     let (rule, burn) = if case == "adagrad" {
         (Rule::adagrad(), AdaGradConfig::new().init())
     } else {
@@ -70,7 +68,7 @@ pub fn milliseconds(case: &str, contestant: &str) -> Outcome {
         IdleRows::Exact
     });
     let (table, mut updater, first, repeats): (_, Updater, _, _) = match contestant {
-        "burn" => (Table::Dense(table), burn.into(), 0, 5),
+        "burn" | "burn 10x" => (Table::Dense(table), burn.into(), 0, 5),
         _ => (
             Table::Sparse(table.into()),
             config.init()?,
@@ -78,16 +76,16 @@ pub fn milliseconds(case: &str, contestant: &str) -> Outcome {
             500,
         ),
     };
-    let model = Bags { table, head: LinearConfig::new(WIDTH, 1).init(&device), rows };
+    let model = Bags { table, head: LinearConfig::new(WIDTH, 1).init(device), rows };
 
     Ok(if contestant == "convoy learner" {
-        after(first, repeats, updater.learner(model, LR), |mut learner, step| {
+        after(&stage, first, repeats, updater.learner(model, LR), |mut learner, step| {
             learner.lr_step();
             learner.optimizer_step(learner.train_step(step).grads);
             learner
         })
     } else {
-        after(first, repeats, model, |model, step| {
+        after(&stage, first, repeats, model, |model, step| {
             let grads = TrainStep::step(&model, step).grads;
             updater.step(LR, model, grads)
         })
@@ -95,9 +93,15 @@ pub fn milliseconds(case: &str, contestant: &str) -> Outcome {
 }
 
 /// Times the steps that follow the `first`.
-fn after<T>(first: usize, repeats: usize, subject: T, mut step: impl FnMut(T, usize) -> T) -> f64 {
+fn after<T>(
+    stage: &Stage,
+    first: usize,
+    repeats: usize,
+    subject: T,
+    mut step: impl FnMut(T, usize) -> T,
+) -> f64 {
     let subject = (0..first).fold(subject, &mut step);
-    timed(
+    stage.timed(
         repeats,
         (subject, first),
         |_| (),

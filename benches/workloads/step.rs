@@ -15,7 +15,7 @@ use burn::{
 use burn_convoy::optim::{AdamRule, Rule, UpdaterConfig, WeightAverage};
 use rayon::prelude::*;
 
-use crate::{Outcome, timed};
+use crate::timing::{Outcome, Stage, timed};
 
 const LR: f64 = 1e-3;
 const REPEATS: usize = 15;
@@ -27,8 +27,11 @@ pub struct Parameters {
 
 impl Parameters {
     pub fn random(count: usize, size: usize) -> Self {
-        let device = Device::flex().autodiff();
-        let random = |_| Param::from_tensor(Tensor::random([size], Distribution::Default, &device));
+        Self::random_on(count, size, &Device::flex().autodiff())
+    }
+
+    fn random_on(count: usize, size: usize, device: &Device) -> Self {
+        let random = |_| Param::from_tensor(Tensor::random([size], Distribution::Default, device));
         Self { tensors: (0..count).map(random).collect() }
     }
 
@@ -78,21 +81,23 @@ fn rule(name: &str) -> Result<(Rule, usize, Option<ModuleOptimizer>), String> {
 }
 
 /// `case` is `SIZE`, `SIZE-RULE` or `clip-ema`.
-pub fn milliseconds(case: &str, contestant: &str) -> Outcome {
+pub fn milliseconds(case: &str, contestant: &str, stage: Stage) -> Outcome {
     let (size, name) =
         case.split_once('-').filter(|_| case != "clip-ema").unwrap_or((case, "adamw"));
     let (count, size) = match size {
         "small" => (200, 4096),
         "single" => (1, 25 << 20),
+        "billion" => (60, 1 << 24),
         _ => (25, 1 << 20),
     };
-    let ((rule, slots, burn), model) = (rule(name)?, Parameters::random(count, size));
+    let (size, (rule, slots, burn)) = (size / stage.shrink, rule(name)?);
+    let model = Parameters::random_on(count, size, &stage.device);
     let mut config = UpdaterConfig::new(rule);
     if case == "clip-ema" {
         config = config.with_clip_norm(Some(1.0)).with_average(Some(WeightAverage::ema(0.999)));
     }
     let by_hand = |model, mut updater: burn_convoy::optim::Updater| {
-        timed(
+        stage.timed(
             REPEATS,
             model,
             |model: &Parameters| model.gradients(0.5),
@@ -110,7 +115,7 @@ pub fn milliseconds(case: &str, contestant: &str) -> Outcome {
                 learner.optimizer_step(grads);
                 learner
             };
-            timed(
+            stage.timed(
                 REPEATS,
                 config.init()?.learner(model, LR),
                 |learner| learner.train_step(()).grads,
@@ -118,6 +123,15 @@ pub fn milliseconds(case: &str, contestant: &str) -> Outcome {
             )
         }
         ("bandwidth", _) => bare_pass(count * size, slots),
+        ("copy", _) => {
+            // One tensor far above any cache. A step reads the gradient, and reads and writes all else.
+            let (len, accesses) = ((1 << 28) / stage.shrink, count * size * (3 + 2 * slots));
+            let source =
+                Tensor::<1>::random([len], Distribution::Default, &stage.device.clone().inner());
+            stage.timed(REPEATS, source.clone(), |_| (), |_, ()| source.clone() + 1.0)
+                * accesses as f64
+                / (2 * len) as f64
+        }
         _ => return Err(format!("unknown contestant {contestant}").into()),
     })
 }

@@ -63,7 +63,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 /// Prints the loss on unseen clicks and the median step time, after the first steps and at the end.
 fn train<T: Table>(name: &str, mut updater: Updater, steps: usize, options: &Options) {
-    let (device, rows) = (Device::default().autodiff(), options.rows as usize);
+    let (device, rows) = (burn_convoy::open_device("default")?.autodiff(), options.rows as usize);
     device.seed(0);
     let (mut model, mut times) =
         (Recommender::<T>::new(rows, options.width.get(), &device), Vec::new());

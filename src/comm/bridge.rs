@@ -3,6 +3,7 @@ use std::{ops::Range, sync::Arc};
 use burn::tensor::TensorData;
 
 use super::{WorkerError, meeting::Meeting, world::Link};
+use crate::params::{Buffer, download};
 
 /// A worker's line to the others that borrows nothing, for use inside a model's passes.
 #[derive(Clone)]
@@ -14,7 +15,7 @@ pub(crate) struct Bridge {
 }
 
 /// A piece, or none, for or from each worker.
-type Pieces = Vec<Option<TensorData>>;
+type Pieces = Vec<Option<Buffer>>;
 
 impl Bridge {
     pub fn workers(&self) -> usize {
@@ -42,11 +43,17 @@ impl Bridge {
 /// From a parcel for each rank to one from each.
 fn trade(link: Link, mut parcels: Vec<Vec<Pieces>>) -> Vec<Vec<Pieces>> {
     const PLAIN: &str = "tensors are plain data";
-    let (me, ranks) = (link.rank(), link.ranks());
-    let pack = |rank| {
-        if rank == me { Vec::new() } else { rmp_serde::to_vec(&parcels[rank]).expect(PLAIN) }
+    let (me, ranks, threads) = (link.rank(), link.ranks(), parcels[0].len());
+    let mut pack = |rank: usize| {
+        if rank == me {
+            return Vec::new();
+        }
+        let pieces = std::mem::take(&mut parcels[rank]).into_iter().flatten();
+        let (places, pieces): (Vec<_>, _) =
+            pieces.enumerate().filter_map(|(place, piece)| Some((place, piece?))).unzip();
+        rmp_serde::to_vec(&(places, download(pieces))).expect(PLAIN)
     };
-    let outgoing: Vec<_> = (0..ranks).map(pack).collect();
+    let outgoing: Vec<_> = (0..ranks).map(&mut pack).collect();
     let lengths =
         link.all_gather(&outgoing.iter().map(|bytes| bytes.len() as u64).collect::<Vec<_>>());
     let mut incoming: Vec<_> =
@@ -56,7 +63,12 @@ fn trade(link: Link, mut parcels: Vec<Vec<Pieces>>) -> Vec<Vec<Pieces>> {
         incoming.iter_mut().map(Vec::as_mut_slice).enumerate().collect(),
     );
     for rank in (0..ranks).filter(|&rank| rank != me) {
-        parcels[rank] = rmp_serde::from_slice(&incoming[rank]).expect(PLAIN);
+        let (places, pieces): (Vec<usize>, Vec<TensorData>) =
+            rmp_serde::from_slice(&incoming[rank]).expect(PLAIN);
+        parcels[rank] = vec![vec![None; threads]; threads];
+        for (place, piece) in places.into_iter().zip(pieces) {
+            parcels[rank][place / threads][place % threads] = Some(Buffer::Host(piece));
+        }
     }
     parcels
 }

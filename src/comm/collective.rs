@@ -1,15 +1,17 @@
 use std::sync::{Arc, OnceLock};
 
-use burn::tensor::TensorData;
+use burn::tensor::Tensor;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Bridge, Failure, Team, WorkerError,
     meeting::Meeting,
-    sum::{Contribution, Spread, Sum},
+    spread::Spread,
+    sum::{Contribution, Sum},
     world::Call,
 };
+use crate::params::Buffer;
 
 /// One worker's line to all the others, on this rank and beyond.
 ///
@@ -23,7 +25,7 @@ pub(crate) struct Comm<'a> {
 }
 
 /// For each buffer of a sum, any others of its shape that a process keeps once for all its workers.
-pub(crate) type Companions = Mutex<Vec<Vec<TensorData>>>;
+pub(crate) type Companions = Mutex<Vec<Vec<Buffer>>>;
 
 impl Comm<'_> {
     /// This worker's index over all ranks.
@@ -171,18 +173,22 @@ impl Comm<'_> {
 
     /// Sums `weight` times the `f32` and `f64` buffers over all workers, and has `spread` write the
     /// outcome over them. All workers give the same shapes, and `spread` gets the same bits on all ranks.
+    /// The weights add up to 1.
     ///
     /// With the buffers' `names`, a value that is not finite is an error before it goes anywhere.
     pub fn weighted_sum(
         &self,
         weight: f64,
-        buffers: Vec<TensorData>,
+        buffers: Vec<Buffer>,
         names: Option<&[&str]>,
         companions: &Companions,
-        spread: &(impl Spread<f32> + Spread<f64>),
-    ) -> Result<Vec<TensorData>, WorkerError> {
+        spread: &(impl Spread<[f32]> + Spread<[f64]> + Spread<Tensor<1>>),
+    ) -> Result<Vec<Buffer>, WorkerError> {
         let Team { link, collective_pool, .. } = self.team;
-        let bytes = buffers.iter().map(|buffer| buffer.as_bytes().len()).sum();
+        let bytes = buffers
+            .iter()
+            .map(|buffer| buffer.shape().num_elements() * buffer.dtype().size())
+            .sum();
         let mine = Contribution { weight, buffers, fault: None };
         let summed = self.meeting.attend(self.seat, bytes, mine, |mut workers| {
             link.roll_call(Call::Sum, bytes);
@@ -192,9 +198,11 @@ impl Comm<'_> {
                 link: *link,
                 checks: names.is_some(),
             };
-            let fault = collective_pool
-                .install(|| sum.run::<f32>(spread).and_then(|()| sum.run::<f64>(spread)))
-                .err();
+            let fault = match sum.first_gpu() {
+                Some(gpu) => sum.on_gpus(&gpu, spread, collective_pool),
+                None => collective_pool.install(|| sum.on_host(spread)),
+            }
+            .err();
             workers.into_iter().for_each(|worker| worker.fault = fault);
         })?;
         match summed.fault.zip(names) {

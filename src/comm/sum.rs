@@ -1,13 +1,13 @@
 //! The weighted sum of all workers' buffers, in a fixed order of addition.
 
-use burn::tensor::{Element, TensorData};
+use burn::tensor::Element;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::Float;
 use pulp::Arch;
 use rayon::prelude::*;
 
-use super::world::Link;
-use crate::params::all_finite;
+use super::{spread::Spread, world::Link};
+use crate::params::{Buffer, all_finite};
 
 /// The elements that one thread handles at a time.
 const STRIP: usize = 1 << 13;
@@ -21,32 +21,10 @@ pub(crate) trait Summand: Float + Element + Pod {}
 impl Summand for f32 {}
 impl Summand for f64 {}
 
-/// What becomes of a sum.
-pub(crate) trait Spread<E>: Sync {
-    /// Takes one stretch of it to the local workers, whose weights in it are given. It may change
-    /// `sum` and the buffer's companions.
-    fn spread(
-        &self,
-        sum: &mut [E],
-        companions: &mut [&mut [E]],
-        workers: &mut [&mut [E]],
-        weights: &[E],
-    );
-}
-
-/// Every worker takes the sum as it is.
-pub(crate) struct Overwrite;
-
-impl<E: Copy> Spread<E> for Overwrite {
-    fn spread(&self, sum: &mut [E], _: &mut [&mut [E]], workers: &mut [&mut [E]], _: &[E]) {
-        workers.iter_mut().for_each(|values| values.copy_from_slice(sum));
-    }
-}
-
 /// One worker's side of a sum.
 pub(super) struct Contribution {
     pub weight: f64,
-    pub buffers: Vec<TensorData>,
+    pub buffers: Vec<Buffer>,
     pub fault: Option<Fault>,
 }
 
@@ -59,7 +37,7 @@ pub(super) struct Fault {
 
 pub(super) struct Sum<'a, 'b> {
     pub workers: &'a mut [&'b mut Contribution],
-    pub companions: &'a mut [Vec<TensorData>],
+    pub companions: &'a mut [Vec<Buffer>],
     pub link: Link,
     pub checks: bool,
 }
@@ -72,11 +50,15 @@ struct Strip<'a, E> {
 }
 
 impl Sum<'_, '_> {
+    /// For buffers that are all on the host.
+    pub fn on_host(&mut self, spread: &(impl Spread<[f32]> + Spread<[f64]>)) -> Result<(), Fault> {
+        self.run::<f32>(spread).and_then(|()| self.run::<f64>(spread))
+    }
+
     /// Sums the buffers of type `E`.
-    pub fn run<E: Summand>(&mut self, spread: &impl Spread<E>) -> Result<(), Fault> {
+    fn run<E: Summand>(&mut self, spread: &impl Spread<[E]>) -> Result<(), Fault> {
         let (link, checks) = (self.link, self.checks);
-        let weights: Vec<E> =
-            self.workers.iter().map(|worker| E::from_elem(worker.weight)).collect();
+        let weights: Vec<_> = self.workers.iter().map(|worker| worker.weight).collect();
         let check = |strip: &Strip<E>, values: &[E]| {
             let culprit =
                 || strip.workers.iter().position(|values| !all_finite(values)).unwrap_or(0);
@@ -91,7 +73,7 @@ impl Sum<'_, '_> {
                 &weights
                     .iter()
                     .zip(&strip.workers)
-                    .map(|(&weight, values)| (weight, &**values))
+                    .map(|(&weight, values)| (E::from_elem(weight), &**values))
                     .collect::<Vec<_>>(),
                 total,
             );
@@ -129,7 +111,8 @@ impl Sum<'_, '_> {
     }
 
     fn strips<E: Summand>(&mut self) -> Vec<Strip<'_, E>> {
-        fn cut<E: Summand>(buffer: &mut TensorData) -> std::slice::ChunksMut<'_, E> {
+        fn cut<E: Summand>(buffer: &mut Buffer) -> std::slice::ChunksMut<'_, E> {
+            let buffer = buffer.on_host();
             let is_wanted = buffer.dtype() == E::dtype() && buffer.num_elements() > 0;
             if is_wanted {
                 buffer.as_mut_slice().expect("the type was checked")

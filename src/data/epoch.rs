@@ -12,15 +12,12 @@ use burn::{
 use parking_lot::Mutex;
 
 use super::{
-    DataError,
+    maker::{Made, Maker},
     odometer::{Distance, Odometers},
     order::Stepper,
     reader::Skipped,
 };
-
-/// Makes a batch from positions, and counts its records. Gives `None` if all of them were skipped.
-pub(super) type ReadBatch<O> = Box<dyn FnMut(Vec<usize>, &mut Skipped, &Device) -> Made<O> + Send>;
-type Made<O> = Result<Option<(O, usize)>, DataError>;
+use crate::backend::is_gpu;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Position {
@@ -45,7 +42,7 @@ pub(super) struct Cursor<O> {
     open: Option<u64>,
     iterators: u64,
     /// The reader of the last epoch, which has prefetched the start of the next.
-    parked: Option<ReadBatch<O>>,
+    parked: Option<Maker<O>>,
 }
 
 impl<O> Cursor<O> {
@@ -63,7 +60,7 @@ impl<O> Cursor<O> {
     }
 
     /// Starts an iterator, and gives its number and any reader that is at hand.
-    pub fn begin(&mut self) -> (u64, Option<ReadBatch<O>>) {
+    pub fn begin(&mut self) -> (u64, Option<Maker<O>>) {
         self.position = self.upcoming();
         self.iterators += 1;
         self.open = Some(self.iterators);
@@ -81,16 +78,29 @@ pub(super) struct Epoch<'a, O> {
     pub number: u64,
     pub stepper: Stepper<'a>,
     /// `None` once the epoch has ended, well or badly.
-    pub read: Option<ReadBatch<O>>,
+    pub read: Option<Maker<O>>,
     pub device: Device,
     pub position: Position,
     /// The positions still to come.
     pub rest: Range<usize>,
+    /// Those that come after the batch that is being made, if one is.
+    pub after_next: Option<Range<usize>>,
     pub delivered: usize,
     pub expected: usize,
 }
 
 impl<O> Epoch<'_, O> {
+    /// Has the next batch made, unless that is under way, and gives the positions after it.
+    fn begin_batch(&mut self) -> Option<Range<usize>> {
+        if self.after_next.is_none() {
+            let mut rest = self.rest.clone();
+            let positions = if rest.is_empty() { Vec::new() } else { self.stepper.take(&mut rest) };
+            self.read.as_mut()?.begin(positions, self.position.skipped, &self.device);
+            self.after_next = Some(rest);
+        }
+        self.after_next.clone()
+    }
+
     /// Publishes the position, unless the loader has been moved since this iterator began.
     fn publish(&mut self, failed: bool) {
         let ended = failed || self.rest.is_empty();
@@ -114,10 +124,10 @@ impl<O> Iterator for Epoch<'_, O> {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            let read = self.read.as_mut()?;
-            let (mut rest, mut skipped) = (self.rest.clone(), self.position.skipped);
-            let positions = if rest.is_empty() { Vec::new() } else { self.stepper.take(&mut rest) };
-            let made = match read(positions, &mut skipped, &self.device) {
+            let rest = self.begin_batch()?;
+            self.after_next = None;
+            let Made { batch, skipped } = self.read.as_mut()?.finish();
+            let made = match batch {
                 Ok(made) => made,
                 Err(error) => {
                     self.publish(true);
@@ -134,6 +144,9 @@ impl<O> Iterator for Epoch<'_, O> {
             self.publish(false);
             if let Some((batch, records)) = made {
                 self.delivered += records;
+                if is_gpu(&self.device) && self.read.is_some() {
+                    self.begin_batch();
+                }
                 return Some(Ok(batch));
             }
         }

@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 
 use super::{
     BatchSize, ChunkSource, DataError, LoaderState, Odometer, ReadStatistics, Unit,
-    epoch::{Cursor, Epoch, Position, ReadBatch},
+    epoch::{Cursor, Epoch, Position},
+    maker::Maker,
     odometer::Odometers,
     order::{Stepper, Timeline},
     reader::{Reader, Skipped, Spare},
@@ -29,8 +30,10 @@ static LOADERS: Mutex<Vec<Weak<dyn Any + Send + Sync>>> = Mutex::new(Vec::new())
 ///
 /// Each call of `iter` delivers the next epoch, in a new order. A batch that cannot be read is
 /// delivered as an error and ends the iterator; the next one starts with that batch again.
+///
+/// For a GPU, another thread makes the next batch while the current one trains.
 pub struct BlockLoader<O> {
-    open: Arc<dyn Fn() -> ReadBatch<O> + Send + Sync>,
+    open: Arc<dyn Fn() -> Maker<O> + Send + Sync>,
     timeline: Arc<Timeline>,
     statistics: Arc<Mutex<ReadStatistics>>,
     odometers: Odometers,
@@ -56,7 +59,10 @@ impl<O: 'static> BlockLoader<O> {
         store: Arc<Store<S>>,
         size: BatchSize,
         batch: impl Fn(Vec<S::Item>, &Device) -> Result<O, DataError> + Send + Sync + 'static,
-    ) -> Result<Arc<Self>, DataError> {
+    ) -> Result<Arc<Self>, DataError>
+    where
+        O: Send,
+    {
         size.check(1)?;
         let (timeline, statistics) = (store.timeline.clone(), store.statistics.clone());
         if size.unit == Unit::Samples {
@@ -66,9 +72,9 @@ impl<O: 'static> BlockLoader<O> {
         let part = Part { order, slice: 0..usize::MAX, size, worker: 0, workers: 1 };
 
         let (batch, budget) = (Arc::new(batch), timeline.config.max_invalid);
-        let open = Arc::new(move || -> ReadBatch<O> {
+        let open = Arc::new(move || -> Maker<O> {
             let (mut reader, batch) = (Reader::new(store.clone(), Spare::Onward), batch.clone());
-            Box::new(move |positions, skipped, device| {
+            Maker::new(move |positions, skipped, device| {
                 let items = reader.read(positions.into_iter(), budget, skipped)?;
                 let records = items.len();
                 (records > 0).then(|| Ok((batch(items, device)?, records))).transpose()
@@ -255,6 +261,7 @@ impl<O: 'static> DataLoader<O> for BlockLoader<O> {
             stepper,
             position,
             rest,
+            after_next: None,
             expected,
         })
     }

@@ -10,6 +10,7 @@ mod epoch;
 mod error;
 mod format;
 mod loader;
+mod maker;
 mod odometer;
 mod order;
 mod prefetch;

@@ -60,7 +60,7 @@ impl<S: ChunkSource> BlockRandomizer<S> {
     ///
     /// # Errors
     /// If the batch size is zero, or counts samples and their numbers cannot be read.
-    pub fn loader<O: 'static>(
+    pub fn loader<O: Send + 'static>(
         &self,
         batcher: impl Batcher<S::Item, O> + 'static,
         size: impl Into<BatchSize>,
@@ -72,7 +72,7 @@ impl<S: ChunkSource> BlockRandomizer<S> {
     ///
     /// # Errors
     /// As [`loader`](Self::loader).
-    pub fn loader_with<O: 'static>(
+    pub fn loader_with<O: Send + 'static>(
         &self,
         size: impl Into<BatchSize>,
         batch: impl Fn(Vec<S::Item>, &Device) -> Result<O, DataError> + Send + Sync + 'static,

@@ -62,6 +62,10 @@ impl<O: 'static> Sample<O> {
         Ok(wanted.map(part).collect())
     }
 
+    pub fn on(self, device: &Device) -> Self {
+        Self { parts: self.parts.iter().map(|part| part.to_device(device)).collect(), ..self }
+    }
+
     /// The batches, each with its number of records.
     pub fn batches(&self) -> impl Iterator<Item = Result<(O, usize), DatasetError>> {
         let mut owed = 0.0;

@@ -88,7 +88,7 @@ impl Job {
     ///
     /// # Errors
     /// If the job has no `data`, or a file cannot be opened.
-    pub fn data<B: 'static>(
+    pub fn data<B: Send + 'static>(
         &self,
         batch: impl Fn(Vec<Sequence>, &Device) -> Result<B, DataError> + Clone + Send + Sync + 'static,
     ) -> Result<Data<B>, JobError> {

@@ -89,7 +89,8 @@ impl Job {
     /// # Errors
     /// If one of them is absent.
     pub fn device(&self) -> Result<Device, JobError> {
-        Ok(self.devices()?.into_iter().next().unwrap_or_default())
+        let default = || open_device("default").map_err(|error| self.invalid(&["devices"], error));
+        self.devices()?.into_iter().next().map_or_else(default, Ok)
     }
 
     pub(super) fn devices(&self) -> Result<Vec<Device>, JobError> {

@@ -11,6 +11,8 @@ use burn::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::params::{Buffer, download};
+
 /// Means over some data, by name.
 pub type Metrics = BTreeMap<String, f64>;
 
@@ -131,8 +133,10 @@ impl Tally {
     }
 
     pub fn read(&mut self) {
-        for Score { name, mean, weight } in std::mem::take(&mut self.unread) {
-            self.count(name, mean.into_scalar::<f64>() * weight as f64, weight);
+        let scores = std::mem::take(&mut self.unread);
+        let means = download(scores.iter().map(|score| Buffer::of(score.mean.clone())).collect());
+        for (Score { name, weight, .. }, mean) in scores.into_iter().zip(means) {
+            self.count(name, mean.iter::<f64>().sum::<f64>() * weight as f64, weight);
         }
     }
 

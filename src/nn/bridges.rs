@@ -2,11 +2,11 @@
 
 use std::{cell::Cell, panic};
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::Tensor;
 
 use crate::{
     comm::{Bridge, WorkerError},
-    params::{exact_tensor, graft, in_context_of, is_finite, set_during},
+    params::{Buffer, graft, in_context_of, set_during},
 };
 
 thread_local! {
@@ -42,11 +42,11 @@ impl Group {
         input: Tensor<D>,
         layer: impl FnOnce(Tensor<D>) -> Tensor<D>,
     ) -> Tensor<D> {
-        let (device, weight) = (input.device(), self.weight);
+        let weight = self.weight;
         let batches = self.route(vec![input.clone().without_autodiff(); self.bridge.workers()]);
         let rows = sizes(&batches, 0);
         let undo_weight = if weight > 0.0 { weight.recip() } else { 0.0 };
-        let all_rows = self.tracked(&device, input, Tensor::cat(batches, 0), {
+        let all_rows = self.tracked(input, Tensor::cat(batches, 0), {
             let rows = rows.clone();
             move |group, grad| {
                 let parts = group.route(grad.split_with_sizes(rows.clone(), 0));
@@ -56,14 +56,13 @@ impl Group {
         let output = layer(all_rows);
         let parts = self.route(output.clone().without_autodiff().split_with_sizes(rows, 0));
         let units = sizes(&parts, 1);
-        self.tracked(&device, output, Tensor::cat(parts, 1), move |group, grad| {
+        self.tracked(output, Tensor::cat(parts, 1), move |group, grad| {
             Tensor::cat(group.route((grad * weight).split_with_sizes(units.clone(), 1)), 0)
         })
     }
 
     fn tracked<const D: usize>(
         &self,
-        device: &Device,
         parent: Tensor<D>,
         value: Tensor<D>,
         backward: impl Fn(&Self, Tensor<D>) -> Tensor<D> + Send + Sync + 'static,
@@ -71,15 +70,14 @@ impl Group {
         if !parent.device().is_autodiff() {
             return value;
         }
-        let (group, device, value) =
-            (self.clone(), device.clone().inner(), in_context_of(&parent.device(), value));
-        graft(parent, value, move |grad| backward(&group, exact_tensor(grad, &device)).into_data())
+        let (group, value) = (self.clone(), in_context_of(&parent.device(), value));
+        graft(parent, value, move |grad| backward(&group, grad))
     }
 
     fn route<const D: usize>(&self, pieces: Vec<Tensor<D>>) -> Vec<Tensor<D>> {
-        let (device, worker) = (pieces[0].device(), self.bridge.worker);
-        let pieces: Vec<_> = pieces.into_iter().map(|piece| Some(piece.into_data())).collect();
-        let routed = if pieces.iter().flatten().all(is_finite) {
+        let (device, dtype, worker) = (pieces[0].device(), pieces[0].dtype(), self.bridge.worker);
+        let pieces: Vec<_> = pieces.into_iter().map(|piece| Some(Buffer::of(piece))).collect();
+        let routed = if Buffer::are_finite(pieces.iter().flatten()) {
             self.bridge.all_to_all(pieces)
         } else {
             Err(WorkerError::NotFinite {
@@ -88,7 +86,7 @@ impl Group {
             })
         };
         let routed = routed.unwrap_or_else(|error| panic::resume_unwind(Box::new(error)));
-        routed.into_iter().flatten().map(|piece| exact_tensor(piece, &device)).collect()
+        routed.into_iter().flatten().map(|piece| piece.into_tensor(&device, dtype)).collect()
     }
 }
 

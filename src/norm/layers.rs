@@ -5,7 +5,7 @@ use burn::{
     tensor::{DType, Tensor, TensorData},
 };
 
-use crate::params::with_stand_ins;
+use crate::params::{Buffer, download, with_stand_ins};
 
 /// The running statistics of one layer, channel by channel.
 #[derive(Clone, Debug, Default)]
@@ -30,19 +30,41 @@ impl Layer {
     }
 }
 
-/// The model's batch-norm layers, in the order of declaration.
-pub(super) fn read<M: Module>(model: &M) -> Vec<Layer> {
-    let mut layers = Vec::new();
-    // `valid` applies the statistics that a forward pass has parked, and `train` shows the flags.
-    walk(model.valid().train(), Reading(&mut layers, None));
-    layers
+/// The mean and the variance of a layer, left on its device.
+pub(super) type Unread = [Buffer; 2];
+
+impl Statistics {
+    /// Those of many layers and batches come back from a GPU in one transfer.
+    pub fn read(unread: impl Iterator<Item = Unread>) -> Vec<Self> {
+        let of = |[mean, variance]: &[TensorData; 2]| Self {
+            mean: mean.iter().collect(),
+            variance: variance.iter().collect(),
+        };
+        download(unread.flatten().collect()).as_chunks().0.iter().map(of).collect()
+    }
 }
 
-/// The statistics of some layers.
-pub(super) fn statistics<M: Module>(model: &M, wanted: &[usize]) -> Vec<(usize, Statistics)> {
-    let mut layers = Vec::new();
-    walk(model.valid(), Reading(&mut layers, Some(wanted)));
-    wanted.iter().map(|&layer| (layer, std::mem::take(&mut layers[layer].statistics))).collect()
+/// The model's batch-norm layers, in the order of declaration.
+pub(super) fn read<M: Module>(model: &M) -> Vec<Layer> {
+    let (mut layers, mut found) = (Vec::new(), Vec::new());
+    // `valid` applies the statistics that a forward pass has parked, and `train` shows the flags.
+    walk(model.valid().train(), Reading { layers: &mut layers, wanted: None, found: &mut found });
+    let statistics = Statistics::read(found.as_chunks().0.iter().cloned());
+    layers
+        .into_iter()
+        .zip(statistics)
+        .map(|(layer, statistics)| Layer { statistics, ..layer })
+        .collect()
+}
+
+/// The statistics of some layers, which are in rising order.
+pub(super) fn statistics<M: Module>(model: &M, wanted: &[usize]) -> Vec<(usize, Unread)> {
+    let mut found = Vec::new();
+    walk(
+        model.valid(),
+        Reading { layers: &mut Vec::new(), wanted: Some(wanted), found: &mut found },
+    );
+    wanted.iter().copied().zip(found.as_chunks().0.iter().cloned()).collect()
 }
 
 /// Replaces the statistics of the layers that are given any. Clones of `model` change with it.
@@ -123,26 +145,29 @@ impl<A: Action> ModuleMapper for Walk<A> {
     }
 }
 
-/// Lists all layers, with the statistics of those that are wanted.
-struct Reading<'a>(&'a mut Vec<Layer>, Option<&'a [usize]>);
+/// Lists all layers, and finds the mean and then the variance of those that are wanted.
+struct Reading<'a> {
+    layers: &'a mut Vec<Layer>,
+    wanted: Option<&'a [usize]>,
+    found: &'a mut Vec<Buffer>,
+}
 
 impl Action for Reading<'_> {
     fn layer(&mut self, _layer: usize, path: &[String], flag: Param<Flag>) -> Param<Flag> {
         let (training, statistics) = (flag.is_enabled(), Statistics::default());
-        self.0.push(Layer { path: path.join("."), training, dtype: DType::F32, statistics });
+        self.layers.push(Layer { path: path.join("."), training, dtype: DType::F32, statistics });
         flag
     }
 
     fn statistic<const D: usize>(
         &mut self,
         layer: usize,
-        is_mean: bool,
+        _is_mean: bool,
         tensor: Tensor<D>,
     ) -> Tensor<D> {
-        let Layer { dtype, statistics: Statistics { mean, variance }, .. } = &mut self.0[layer];
-        *dtype = tensor.dtype();
-        if self.1.is_none_or(|wanted| wanted.contains(&layer)) {
-            *if is_mean { mean } else { variance } = tensor.to_data().iter().collect();
+        self.layers[layer].dtype = tensor.dtype();
+        if self.wanted.is_none_or(|wanted| wanted.contains(&layer)) {
+            self.found.push(Buffer::of(tensor.clone()));
         }
         tensor
     }

@@ -7,9 +7,12 @@ use super::{
     BatchNormError, BatchNormPassConfig, LayerReport, Passes,
     layers::{Layer, Statistics},
     moments::Moments,
-    probe::Probe,
+    probe::{self, Probe},
 };
 use crate::comm::{Comm, Failure};
+
+/// The statistics that may wait on the device, each of one layer and batch.
+const UNREAD: usize = 1 << 10;
 
 /// One reading of this worker's batches, each with its weight.
 pub(super) type Reading<'a, B> = &'a mut dyn Iterator<Item = Result<(B, usize), DatasetError>>;
@@ -129,19 +132,26 @@ impl<M: Module, B> Measurement<'_, M, B> {
         let mut moments: Vec<_> =
             (0..self.layers.len()).map(|layer| Moments::new(channels(layer))).collect();
         let stage_end = bar.position() + self.records as u64;
+        let (mut unread, mut add) = (Vec::new(), |unread| {
+            for ((layer, weight), scaled) in probe::read::<(usize, usize)>(unread) {
+                moments[layer].add_batch(weight as f64, &scaled);
+            }
+        });
         (self.read)(&mut |reading| {
             for batch in reading {
                 self.comm.check()?;
                 let (batch, weight) = batch?;
-                for (layer, scaled) in
-                    self.probe.measure(stop_early, |model| (self.forward)(model, batch))
-                {
-                    moments[layer].add_batch(weight as f64, &scaled);
+                let measured = self.probe.measure(stop_early, |model| (self.forward)(model, batch));
+                unread
+                    .extend(measured.into_iter().map(|(layer, scaled)| ((layer, weight), scaled)));
+                if unread.len() >= UNREAD {
+                    add(std::mem::take(&mut unread));
                 }
                 bar.set_position(stage_end.min(bar.position() + weight as u64));
             }
             Ok(())
         })?;
+        add(unread);
         bar.set_position(stage_end);
 
         // A layer that the first batch did not reach has no momentum yet.

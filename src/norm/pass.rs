@@ -179,7 +179,7 @@ impl BatchNormPassConfig {
                 &training_device(model),
             )
         };
-        let sample = comm.dealt(|| Ok(deal()?))?;
+        let sample = comm.dealt(|| Ok(deal()?))?.on(&training_device(model));
         let weighed = |batch: Result<_, _>| {
             batch
                 .map(|(batch, records)| (weigh(&batch, records), batch))

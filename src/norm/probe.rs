@@ -6,7 +6,7 @@
 use burn::{module::Module, tensor::Tensor};
 
 use super::{
-    layers::{self, Layer, Statistics},
+    layers::{self, Layer, Statistics, Unread},
     order::Order,
     trace::Trace,
 };
@@ -50,17 +50,13 @@ impl<'a, M: Module> Probe<'a, M> {
         });
     }
 
-    /// For each active layer that one batch updates, its statistics times the momentum.
-    pub fn measure(
-        &mut self,
-        stop_early: bool,
-        forward: impl FnOnce(&M),
-    ) -> Vec<(usize, Statistics)> {
+    /// Runs one batch. A GPU is not waited for: [`read`] gives the outcome of many.
+    pub fn measure(&mut self, stop_early: bool, forward: impl FnOnce(&M)) -> Vec<(usize, Unread)> {
         self.forward_from(|_| 0.0, stop_early, forward)
     }
 
     pub fn learn_momenta(&mut self, forward: impl FnOnce(&M)) {
-        for (index, Statistics { mean, .. }) in self.forward_from(huge, false, forward) {
+        for (index, Statistics { mean, .. }) in read(self.forward_from(huge, false, forward)) {
             self.remains[index] = Some(mean[0]);
         }
     }
@@ -92,7 +88,7 @@ impl<'a, M: Module> Probe<'a, M> {
         mean: impl Fn(&Layer) -> f64,
         stop_early: bool,
         forward: impl FnOnce(&M),
-    ) -> Vec<(usize, Statistics)> {
+    ) -> Vec<(usize, Unread)> {
         // An update never leaves a variance of −0, so one that is still there marks an idle layer.
         let start = |layer: &Layer| {
             let channels = layer.statistics.mean.len();
@@ -109,12 +105,16 @@ impl<'a, M: Module> Probe<'a, M> {
             self.sweep();
         }
 
-        let mut found = layers::statistics(&self.model, &self.active);
-        found.retain(|(_, statistics)| {
-            statistics.variance.first().is_some_and(|first| first.to_bits() != (-0.0_f64).to_bits())
-        });
-        found
+        layers::statistics(&self.model, &self.active)
     }
+}
+
+/// For each layer that its batch has updated, the batch's statistics times the momentum.
+pub(super) fn read<Key>(measured: Vec<(Key, Unread)>) -> impl Iterator<Item = (Key, Statistics)> {
+    let (keys, unread): (Vec<_>, Vec<_>) = measured.into_iter().unzip();
+    keys.into_iter().zip(Statistics::read(unread.into_iter())).filter(|(_, statistics)| {
+        statistics.variance.first().is_some_and(|first| first.to_bits() != (-0.0_f64).to_bits())
+    })
 }
 
 /// A power of two that dwarfs any mean, and that the layer's type holds.

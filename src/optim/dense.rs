@@ -1,9 +1,12 @@
 //! Runs a [`Step`] over a whole parameter.
 
-use burn::tensor::{DType, Tensor};
+use burn::tensor::Tensor;
 
 use super::{WeightAverage, average::Tally, step::Step};
-use crate::params::precision;
+use crate::{
+    backend::is_gpu,
+    params::{cast, flat, precision, zeros},
+};
 
 /// What is kept for a dense parameter. Buffers are flat, in `f64` for such weights and else in `f32`.
 #[derive(Clone, Default)]
@@ -13,10 +16,6 @@ pub(super) struct Dense {
     /// For 16-bit weights, what rounding has taken off the `f32` master weight. Kept in its place,
     /// it follows a weight that is loaded or synced between steps.
     pub residual: Option<Tensor<1>>,
-}
-
-fn cast<const D: usize>(tensor: Tensor<D>, dtype: DType) -> Tensor<D> {
-    if tensor.dtype() == dtype { tensor } else { tensor.cast(dtype) }
 }
 
 impl Dense {
@@ -48,7 +47,7 @@ impl Dense {
             return;
         }
         let precision = precision(weight.dtype());
-        let zeros = |_| Tensor::zeros([len], (&weight.device(), precision));
+        let zeros = |_| zeros(len, &weight.device(), precision);
         let mut averages = self.buffers.split_off(self.buffers.len() - had);
         if self.buffers.len() != slots {
             (self.buffers, self.tally.steps) = ((0..slots).map(zeros).collect(), 0);
@@ -78,15 +77,23 @@ impl Dense {
         if self.buffers.first().is_some_and(|buffer| buffer.dtype() != precision) {
             self.buffers = self.buffers.drain(..).map(|buffer| buffer.cast(precision)).collect();
         }
-        let grad = cast(grad, precision);
         if stored == precision {
-            return self.run(step, weight, grad);
+            return self.run(step, weight, cast(grad, precision));
+        }
+        if is_gpu(&weight.device()) {
+            // The kernel widens and rounds by itself.
+            let zeros =
+                || zeros(shape.iter().product(), &weight.device(), precision);
+            self.buffers.push(self.residual.take().unwrap_or_else(zeros));
+            let rounded = step.run_whole(weight, grad, &mut self.buffers);
+            self.residual = self.buffers.pop();
+            return rounded;
         }
         let mut master = weight.cast(precision);
         if let Some(residual) = self.residual.take() {
             master = master + residual.reshape(shape);
         }
-        let master = self.run(step, master, grad);
+        let master = self.run(step, master, cast(grad, precision));
         let rounded = master.clone().cast(stored);
         self.residual = Some(flat(master - rounded.clone().cast(precision)));
         rounded
@@ -122,14 +129,8 @@ impl Dense {
                 return from_storage(weight);
             }
         }
-        let shape = weight.shape();
-        step.run_tensors(flat(weight), flat(grad), &mut self.buffers).reshape(shape)
+        step.run_whole(weight, grad, &mut self.buffers)
     }
-}
-
-fn flat<const D: usize>(tensor: Tensor<D>) -> Tensor<1> {
-    let len = tensor.shape().num_elements();
-    tensor.reshape([len])
 }
 
 #[cfg(feature = "flex")]

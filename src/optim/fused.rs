@@ -11,12 +11,12 @@ use super::{
     sparse::{self, Version},
     step::Step,
 };
-use crate::params::exact_tensor;
+use crate::params::{Buffer, exact_tensor, host_or};
 
 /// An [`UpdaterConfig`] as a Burn [`Optimizer`], made by [`UpdaterConfig::build`].
 ///
-/// On Flex it reads and writes each element once. On other backends it runs the same formula as
-/// tensor operations.
+/// On Flex, CUDA and wgpu it reads and writes each element once. On other backends it runs the same
+/// formula as tensor operations.
 #[derive(Clone, Debug)]
 pub struct FusedOptimizer {
     pub(super) config: UpdaterConfig,
@@ -47,7 +47,7 @@ impl Optimizer for FusedOptimizer {
     ) -> (Tensor<D>, Option<FusedState>) {
         let (config, request) = (&self.config, Request::current());
         let mut kept = state.map_or_else(|| Kept::Dense(Dense::default()), |state| state.0);
-        match (&mut kept, request) {
+        match (&mut kept, &request) {
             (_, Request::Train { .. } | Request::Track) => {}
             (Kept::Sparse(version), Request::Densify) => {
                 let state = version.to_dense(self, &weight.device());
@@ -78,7 +78,7 @@ impl Optimizer for FusedOptimizer {
         };
         let weight = match request {
             Request::Train { scale } => {
-                let step = Step { scale, ..next_step(true) };
+                let step = next_step(true).scaled(scale);
                 state.update(&step, weight, grad)
             }
             Request::Idle | Request::Track => {
@@ -123,12 +123,13 @@ impl RecordState for FusedState {
         let tally = match &self.0 {
             Kept::Sparse(version) => version.save(prefix, out),
             Kept::Dense(Dense { tally, buffers, residual }) => {
-                for (index, buffer) in buffers.iter().enumerate() {
-                    out.push_tensor(prefix, &format!("buffers.{index}"), buffer.to_data());
+                let names = (0..buffers.len()).map(|index| format!("buffers.{index}"));
+                for (name, buffer) in
+                    names.chain(["residual".into()]).zip(buffers.iter().chain(residual))
+                {
+                    // `to_data` would read a GPU's buffer only later, when steps have changed it.
+                    out.push_tensor(prefix, &name, Buffer::of(buffer.clone()).into_data());
                 }
-                residual
-                    .iter()
-                    .for_each(|residual| out.push_tensor(prefix, "residual", residual.to_data()));
                 *tally
             }
         };
@@ -154,7 +155,8 @@ impl RecordState for FusedState {
         }
         let mut tensor = |name: &str| {
             let data = src.take_tensor(prefix, name).filter(|data| data.rank() == 1)?;
-            Some(exact_tensor(data, device))
+            // Burn offers its default device, which may be a GPU that this worker does not use.
+            Some(exact_tensor(data, &host_or(device)))
         };
         let buffers = (0..).map_while(|index| tensor(&format!("buffers.{index}"))).collect();
         Some(Self(Kept::Dense(Dense { tally, buffers, residual: tensor("residual") })))

@@ -1,4 +1,4 @@
-//! A [`Formula`] compiled for CPU lanes and for tensors, behind one trait object.
+//! A [`Formula`] compiled for CPU lanes, for tensors and for GPU kernels, behind one trait object.
 
 use std::sync::Arc;
 
@@ -7,6 +7,8 @@ use bytemuck::Pod;
 use num_traits::Float;
 use pulp::{Arch, Simd, WithSimd};
 
+#[cfg(feature = "gpu")]
+use super::gpu::Symbol;
 use super::{Formula, Idle, Value};
 
 pub(crate) trait Kernel: Send + Sync {
@@ -19,13 +21,34 @@ pub(crate) trait Kernel: Send + Sync {
 
     fn run_f64(&self, tile: Tile<f64>);
 
-    /// Gives the new weight. `state` is updated at its front.
     fn run_tensors(
         &self,
         weight: Tensor<1>,
         grad: Tensor<1>,
         state: &mut Vec<Tensor<1>>,
     ) -> Tensor<1>;
+
+    #[cfg(feature = "gpu")]
+    fn run_symbols(&self, weight: Symbol, grad: Symbol, state: &mut Vec<Symbol>) -> Symbol;
+}
+
+/// A [`Value`] that stands for a whole parameter.
+pub(crate) trait Whole: Value {
+    /// Gives the new weight. `state` is updated at its front.
+    fn run(self, kernel: &dyn Kernel, grad: Self, state: &mut Vec<Self>) -> Self;
+}
+
+impl Whole for Tensor<1> {
+    fn run(self, kernel: &dyn Kernel, grad: Self, state: &mut Vec<Self>) -> Self {
+        kernel.run_tensors(self, grad, state)
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Whole for Symbol {
+    fn run(self, kernel: &dyn Kernel, grad: Self, state: &mut Vec<Self>) -> Self {
+        kernel.run_symbols(self, grad, state)
+    }
 }
 
 pub(super) fn compile<F: Formula<N>, const N: usize>(formula: F) -> Arc<dyn Kernel> {
@@ -87,6 +110,13 @@ pub(crate) struct Tile<'a, 'b, E> {
 struct Compiled<F, const N: usize>(F);
 
 impl<F: Formula<N>, const N: usize> Compiled<F, N> {
+    fn run_whole<V: Value>(&self, weight: V, grad: V, state: &mut Vec<V>) -> V {
+        let (weight, updated) =
+            self.0.apply(weight, grad, std::array::from_fn(|_| state.remove(0)));
+        state.splice(..0, updated);
+        weight
+    }
+
     fn run<E: Lane>(&self, tile: Tile<E>) {
         if tile.in_place {
             Arch::new().dispatch(Loop::<_, _, N, true>(self.0, tile));
@@ -119,10 +149,12 @@ impl<F: Formula<N>, const N: usize> Kernel for Compiled<F, N> {
         grad: Tensor<1>,
         state: &mut Vec<Tensor<1>>,
     ) -> Tensor<1> {
-        let (weight, updated) =
-            self.0.apply(weight, grad, std::array::from_fn(|_| state.remove(0)));
-        state.splice(..0, updated);
-        weight
+        self.run_whole(weight, grad, state)
+    }
+
+    #[cfg(feature = "gpu")]
+    fn run_symbols(&self, weight: Symbol, grad: Symbol, state: &mut Vec<Symbol>) -> Symbol {
+        self.run_whole(weight, grad, state)
     }
 }
 

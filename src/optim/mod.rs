@@ -17,6 +17,8 @@ mod dense;
 mod error;
 mod formula;
 mod fused;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod kernel;
 mod magnitude;
 mod parallel;

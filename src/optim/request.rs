@@ -3,12 +3,13 @@
 
 use std::cell::Cell;
 
+use super::magnitude::Scale;
 use crate::params::set_during;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Request {
     /// Train, with the gradient multiplied by `scale`.
-    Train { scale: f64 },
+    Train { scale: Scale },
     /// Add a parameter that has no gradient to its average.
     Idle,
     /// Add a statistic, which changes by itself, to its average.
@@ -24,12 +25,16 @@ pub(super) enum Request {
 }
 
 thread_local! {
-    static REQUEST: Cell<Request> = const { Cell::new(Request::Train { scale: 1.0 }) };
+    static REQUEST: Cell<Request> = const { Cell::new(Request::PLAIN) };
 }
 
 impl Request {
+    const PLAIN: Self = Self::Train { scale: Scale::Known(1.0) };
+
     pub fn current() -> Self {
-        REQUEST.get()
+        let request = REQUEST.replace(Self::PLAIN);
+        REQUEST.set(request.clone());
+        request
     }
 
     pub fn during<T>(self, work: impl FnOnce() -> T) -> T {

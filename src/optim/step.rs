@@ -8,8 +8,10 @@ use pulp::Arch;
 use super::{
     UpdaterConfig, Value,
     average::Shares,
-    kernel::{Kernel, Lane, Tile},
+    kernel::{Kernel, Lane, Tile, Whole},
+    magnitude::Scale,
 };
+use crate::params::flat;
 
 /// The elements that go through all stages together, while they are in the first-level cache.
 pub(super) const TILE: usize = 1 << 10;
@@ -22,11 +24,15 @@ pub(crate) struct Step {
     pub trains: bool,
     /// What clipping by norm multiplies the gradient by.
     pub scale: f64,
+    /// The same, where a GPU has computed it and the host does not wait to learn it.
+    pub(super) factor: Option<Tensor<1>>,
     pub(super) clip: [f64; 2],
     pub(super) l2: f64,
     pub(super) retained: f64,
     /// How far L1 moves a weight.
     pub shrink: f64,
+    /// Also at a rate of 0, so that a GPU kernel does not depend on the rate.
+    pub(super) has_l1: bool,
     pub(super) shares: Shares,
 }
 
@@ -38,11 +44,22 @@ impl Step {
             kernel: config.rule.at(number, rate),
             trains: true,
             scale: 1.0,
+            factor: None,
+            has_l1: config.l1 > 0.0,
             clip: [config.clip_below.unwrap_or(-high), high],
             l2: config.l2,
             retained: 1.0 - rate * config.total_decoupled_decay(),
             shrink: rate * config.l1,
             shares,
+        }
+    }
+
+    /// With its gradient clipped by norm.
+    pub(super) fn scaled(self, scale: Scale) -> Self {
+        match scale {
+            Scale::Known(scale) => Self { scale, ..self },
+            #[cfg(feature = "gpu")]
+            Scale::OnGpu(factor) => Self { factor: Some(factor), ..self },
         }
     }
 
@@ -61,17 +78,27 @@ impl Step {
         if self.l2 == 0.0 { clipped } else { weight.times(self.l2) + clipped }
     }
 
-    /// The step as tensor operations, for backends without a tuned path.
-    pub fn run_tensors(
+    /// The step on tensors: one kernel on a GPU, and else tensor operations. Gives the new weight.
+    pub fn run_whole<const D: usize>(
         &self,
-        mut weight: Tensor<1>,
-        grad: Tensor<1>,
+        weight: Tensor<D>,
+        grad: Tensor<D>,
         state: &mut Vec<Tensor<1>>,
-    ) -> Tensor<1> {
+    ) -> Tensor<D> {
+        #[cfg(feature = "gpu")]
+        if crate::backend::is_gpu(&weight.device()) {
+            return super::gpu::update(self, weight, grad, state);
+        }
+        debug_assert!(self.factor.is_none(), "only a model on GPUs has its norm there");
+        let shape = weight.shape();
+        self.apply(flat(weight), flat(grad), state).reshape(shape)
+    }
+
+    pub(super) fn apply<V: Whole>(&self, mut weight: V, grad: V, state: &mut Vec<V>) -> V {
         if self.trains {
             let grad = self.conditioned(weight.clone(), grad);
-            weight = self.kernel.run_tensors(weight.times(self.retained), grad, state);
-            if self.shrink != 0.0 {
+            weight = weight.times(self.retained).run(&*self.kernel, grad, state);
+            if self.has_l1 {
                 weight = shrunk(weight, self.shrink);
             }
         }

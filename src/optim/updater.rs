@@ -8,8 +8,7 @@ use burn::{
 };
 
 use super::{
-    UpdaterConfig, UpdaterError, WeightAverage, magnitude::global_norm, request::Request,
-    statistics,
+    UpdaterConfig, UpdaterError, WeightAverage, magnitude::Scale, request::Request, statistics,
 };
 use crate::params::with_stand_ins;
 
@@ -130,8 +129,9 @@ impl WholeModel {
         mut grads: GradientsParams,
         update: impl FnOnce(M, &mut ModuleOptimizer, GradientsParams) -> M,
     ) -> M {
-        let scale =
-            self.clip_norm.map_or(1.0, |limit| (limit / global_norm(&model, &mut grads)).min(1.0));
+        let scale = self
+            .clip_norm
+            .map_or(Scale::Known(1.0), |limit| Scale::to_norm(limit, &model, &mut grads));
         let idle = self.average.map(|_| mirror(&model, &grads));
         let mut model = Request::Train { scale }.during(|| update(model, optimizer, grads));
         if let Some(idle) = idle {

@@ -45,7 +45,7 @@ pub trait Value:
     }
 }
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Sealed {}
 }
 

@@ -1,69 +1,205 @@
-//! Arithmetic on host buffers.
+use burn::tensor::{DType, Device, Shape, Tensor, TensorData};
 
-use burn::tensor::{DType, Device, Element, Tensor, TensorData};
-use bytemuck::{Pod, cast_slice_mut};
-use num_traits::Float;
-use pulp::Arch;
+use super::{is_finite, precision};
+use crate::backend::is_gpu;
 
-/// The type that arithmetic on a stored type is done in.
-pub(crate) fn precision(stored: DType) -> DType {
-    if stored == DType::F64 { DType::F64 } else { DType::F32 }
+/// The values of a float tensor in `f32` or `f64`, left in the memory that they are computed in.
+#[derive(Clone)]
+pub(crate) enum Buffer {
+    Host(TensorData),
+    Gpu {
+        values: Tensor<1>,
+        shape: Shape,
+        /// The type that they take on the host, which may be wider.
+        dtype: DType,
+    },
 }
 
-pub(crate) fn all_finite<E: Float>(values: &[E]) -> bool {
-    Arch::new().dispatch(
-        #[inline(always)]
-        || values.iter().fold(true, |all, value| all & (value.abs() < E::infinity())),
-    )
-}
-
-/// True also for a buffer that holds no floats.
-pub(crate) fn is_finite(buffer: &TensorData) -> bool {
-    match buffer.as_slice::<f32>() {
-        Ok(values) => all_finite(values),
-        Err(_) => !buffer.dtype().is_float() || buffer.iter().all(f64::is_finite),
+pub(crate) fn cast<const D: usize>(tensor: Tensor<D>, dtype: DType) -> Tensor<D> {
+    match tensor.shape() {
+        _ if tensor.dtype() == dtype => tensor,
+        shape if shape.num_elements() == 0 => Tensor::empty(shape, (&tensor.device(), dtype)),
+        _ => tensor.cast(dtype),
     }
 }
 
-fn values<E: Element>(buffer: &mut TensorData) -> &mut [E] {
-    if buffer.num_elements() == 0 {
-        &mut []
+/// Nothing is computed on an empty tensor, here or elsewhere: Burn may fuse that with the work on
+/// a single number before it, and then does neither.
+pub(crate) fn zeros(len: usize, device: &Device, dtype: DType) -> Tensor<1> {
+    if len == 0 { Tensor::empty([0], (device, dtype)) } else { Tensor::zeros([len], (device, dtype)) }
+}
+
+pub(crate) fn flat<const D: usize>(tensor: Tensor<D>) -> Tensor<1> {
+    let len = tensor.shape().num_elements();
+    reshaped(tensor, [len].into())
+}
+
+/// To Burn's `reshape`, a size of 0 means the old size.
+fn reshaped<const OLD: usize, const D: usize>(tensor: Tensor<OLD>, shape: Shape) -> Tensor<D> {
+    if shape.num_elements() == 0 {
+        Tensor::empty(shape, (&tensor.device(), tensor.dtype()))
     } else {
-        buffer.as_mut_slice().expect("an `f32` or `f64` buffer")
+        tensor.reshape(shape)
     }
 }
 
-/// A tensor of the buffer's own type, where `from_data` would take the device's.
-pub(crate) fn exact_tensor<const D: usize>(buffer: TensorData, device: &Device) -> Tensor<D> {
-    let dtype = buffer.dtype();
-    Tensor::from_data(buffer, (device, dtype))
-}
-
-/// The bytes of an `f32` or `f64` buffer.
-pub(crate) fn bytes_mut(buffer: &mut TensorData) -> &mut [u8] {
-    match buffer.dtype() {
-        DType::F64 => cast_slice_mut(values::<f64>(buffer)),
-        _ => cast_slice_mut(values::<f32>(buffer)),
-    }
-}
-
-/// `target ← kept·target + added·other`, for two `f32` or two `f64` buffers.
-pub(crate) fn blend(target: &mut TensorData, kept: f64, other: &TensorData, added: f64) {
-    fn run<E: Element + Float + Pod>(
-        target: &mut TensorData,
-        kept: E,
-        other: &TensorData,
-        added: E,
-    ) {
-        for (value, &other) in
-            values::<E>(target).iter_mut().zip(other.as_slice::<E>().unwrap_or(&[]))
-        {
-            *value = kept * *value + added * other;
+impl Buffer {
+    /// Only a view is copied.
+    pub fn of<const D: usize>(tensor: Tensor<D>) -> Self {
+        let (dtype, tensor) = (precision(tensor.dtype()), tensor.without_autodiff());
+        if is_gpu(&tensor.device()) {
+            Self::Gpu { shape: tensor.shape(), values: flat(cast(tensor, dtype)), dtype }
+        } else {
+            Self::Host(tensor.into_data().convert_dtype(dtype))
         }
     }
-    assert_eq!(target.dtype(), other.dtype(), "blended buffers have one type");
-    match target.dtype() {
-        DType::F64 => run(target, kept, other, added),
-        _ => run(target, kept as f32, other, added as f32),
+
+    /// In `f64` whenever it is on the host.
+    pub fn widened(self) -> Self {
+        match self {
+            Self::Host(data) => Self::Host(data.convert_dtype(DType::F64)),
+            Self::Gpu { values, shape, .. } => Self::Gpu { values, shape, dtype: DType::F64 },
+        }
+    }
+
+    pub fn shape(&self) -> &Shape {
+        match self {
+            Self::Host(data) => data.shape(),
+            Self::Gpu { shape, .. } => shape,
+        }
+    }
+
+    /// The type that it has on the host.
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::Host(data) => data.dtype(),
+            Self::Gpu { dtype, .. } => *dtype,
+        }
+    }
+
+    /// The GPU that it is on, and its type there.
+    pub fn gpu(&self) -> Option<(Device, DType)> {
+        let Self::Gpu { values, .. } = self else { return None };
+        Some((values.device(), values.dtype()))
+    }
+
+    pub fn zeros_like(&self) -> Self {
+        match self {
+            Self::Host(data) => {
+                Self::Host(TensorData::full_dtype(data.shape().clone(), 0, data.dtype()))
+            }
+            Self::Gpu { values, shape, dtype } => {
+                Self::Gpu { values: zeros(shape.num_elements(), &values.device(), values.dtype()), shape: shape.clone(), dtype: *dtype }
+            }
+        }
+    }
+
+    /// With the same values in another shape.
+    pub fn reshaped(self, shape: impl Into<Shape>) -> Self {
+        match self {
+            Self::Host(data) => {
+                let (bytes, _, dtype) = data.into_parts();
+                Self::Host(TensorData::from_bytes(bytes, shape.into(), dtype))
+            }
+            Self::Gpu { values, dtype, .. } => Self::Gpu { values, shape: shape.into(), dtype },
+        }
+    }
+
+    /// With the values that a tensor of the type `stored` would hold.
+    pub fn rounded(self, stored: DType) -> Self {
+        match self {
+            Self::Host(data) => {
+                Self::Host(data.convert_dtype(stored).convert_dtype(precision(stored)))
+            }
+            Self::Gpu { values, shape, dtype } => {
+                Self::Gpu { values: cast(cast(values, stored), precision(stored)), shape, dtype }
+            }
+        }
+    }
+
+    /// Buffers of one type end to end, on a GPU if any of them is.
+    pub fn joined(parts: &[&Self]) -> Self {
+        let (shape, dtype) = (
+            [parts.iter().map(|part| part.shape().num_elements()).sum::<usize>()],
+            parts[0].dtype(),
+        );
+        let parts = parts.iter().filter(|part| part.shape().num_elements() > 0);
+        let Some((device, stored)) = parts.clone().find_map(|part| part.gpu()) else {
+            let bytes = parts.filter_map(|part| part.as_host()).map(TensorData::as_bytes);
+            return Self::Host(TensorData::from_bytes_vec(
+                bytes.collect::<Vec<_>>().concat(),
+                shape,
+                dtype,
+            ));
+        };
+        let values =
+            Tensor::cat(parts.map(|&part| part.clone().into_flat(&device, stored)).collect(), 0);
+        Self::Gpu { values, shape: shape.into(), dtype }
+    }
+
+    pub fn as_host(&self) -> Option<&TensorData> {
+        if let Self::Host(data) = self { Some(data) } else { None }
+    }
+
+    /// Many buffers come back faster through [`download`](super::download).
+    pub fn into_data(self) -> TensorData {
+        match self {
+            Self::Host(data) => data,
+            Self::Gpu { .. } => super::download(vec![self]).remove(0),
+        }
+    }
+
+    /// Brings it to the host, if it is not there.
+    pub fn on_host(&mut self) -> &mut TensorData {
+        match self {
+            Self::Host(data) => data,
+            Self::Gpu { .. } => {
+                *self = Self::Host(self.clone().into_data());
+                self.on_host()
+            }
+        }
+    }
+
+    /// Its values end to end, on a device without autodiff.
+    pub fn into_flat(self, device: &Device, dtype: DType) -> Tensor<1> {
+        match self {
+            Self::Host(data) => {
+                let len = data.num_elements();
+                let bytes = data.convert_dtype(dtype).into_bytes();
+                Tensor::from_data(TensorData::from_bytes(bytes, [len], dtype), (device, dtype))
+            }
+            Self::Gpu { values, .. } => cast(values.to_device(device), dtype),
+        }
+    }
+
+    pub fn into_tensor<const D: usize>(self, device: &Device, dtype: DType) -> Tensor<D> {
+        match self {
+            Self::Host(data) => Tensor::from_data(data.convert_dtype(dtype), (device, dtype)),
+            Self::Gpu { ref shape, .. } => {
+                let shape = shape.clone();
+                let values = self.into_flat(&device.clone().inner(), dtype);
+                super::in_context_of(device, reshaped(values, shape))
+            }
+        }
+    }
+
+    /// Whether none has a NaN or an infinity. One number comes back from the GPUs for all.
+    pub fn are_finite<'a>(buffers: impl IntoIterator<Item = &'a Self>) -> bool {
+        let mut total: Option<Tensor<1>> = None;
+        for buffer in buffers {
+            match buffer {
+                Self::Host(data) if !is_finite(data) => return false,
+                Self::Gpu { values, shape, .. } if shape.num_elements() > 0 => {
+                    // Zero times a finite value is zero, and times any other NaN.
+                    let sum = cast(values.clone().mul_scalar(0.0).sum(), DType::F32);
+                    total = Some(match total {
+                        Some(total) => sum.to_device(&total.device()) + total,
+                        None => sum,
+                    });
+                }
+                _ => {}
+            }
+        }
+        total.is_none_or(|total| total.into_scalar::<f32>().is_finite())
     }
 }

@@ -1,10 +1,10 @@
-//! A step of the backward pass that runs on the host.
+//! A step of the backward pass that runs code of ours.
 
 #![allow(deprecated, reason = "Burn 0.22 still ships NdArray")]
 
 use std::{fmt, sync::Arc};
 
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
+#[cfg(feature = "gpu")]
 use burn::backend::Cube;
 #[cfg(feature = "flex")]
 use burn::backend::Flex;
@@ -12,16 +12,16 @@ use burn::backend::Flex;
 use burn::backend::NdArray;
 use burn::{
     backend::{
-        Autodiff, Backend, Dispatch, TensorMetadata,
+        Autodiff, Backend, BackendTensor, Dispatch, DispatchKindConversion, DispatchTensor,
         autodiff::{
             checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
             grads::Gradients,
             ops::{Backward, Ops, OpsKind},
         },
-        backend_extension, read_sync,
+        backend_extension,
         tensor::FloatTensor,
     },
-    tensor::{Tensor, TensorData},
+    tensor::Tensor,
 };
 
 /// Makes `value` depend on `parent`, in autodiff's eyes. `backward` turns the gradient of the one
@@ -29,8 +29,9 @@ use burn::{
 pub(crate) fn graft<const P: usize, const D: usize>(
     parent: Tensor<P>,
     value: Tensor<D>,
-    backward: impl Fn(TensorData) -> TensorData + Send + Sync + 'static,
+    backward: impl Fn(Tensor<D>) -> Tensor<P> + Send + Sync + 'static,
 ) -> Tensor<D> {
+    let backward = move |grad| backward(Tensor::from_dispatch(grad)).into_dispatch();
     Tensor::from_dispatch(Dispatch::graft(
         parent.into_dispatch(),
         value.into_dispatch(),
@@ -39,11 +40,11 @@ pub(crate) fn graft<const P: usize, const D: usize>(
 }
 
 #[derive(Clone)]
-struct Derivative(Arc<dyn Fn(TensorData) -> TensorData + Send + Sync>);
+struct Derivative(Arc<dyn Fn(DispatchTensor) -> DispatchTensor + Send + Sync>);
 
 impl fmt::Debug for Derivative {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a derivative on the host")
+        f.write_str("a derivative")
     }
 }
 
@@ -51,7 +52,7 @@ impl fmt::Debug for Derivative {
     Autodiff,
     Flex: cfg(feature = "flex"),
     NdArray: cfg(feature = "ndarray"),
-    Cube: cfg(any(feature = "cuda", feature = "wgpu"))
+    Cube: cfg(feature = "gpu")
 )]
 trait Graft: Backend {
     fn graft(
@@ -67,16 +68,19 @@ trait Graft: Backend {
 impl Graft for Flex {}
 #[cfg(feature = "ndarray")]
 impl Graft for NdArray {}
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
+#[cfg(feature = "gpu")]
 impl Graft for Cube {}
 
-impl<B: Backend, C: CheckpointStrategy> Graft for Autodiff<B, C> {
+impl<B: Backend, C: CheckpointStrategy> Graft for Autodiff<B, C>
+where
+    DispatchTensor: DispatchKindConversion<B>,
+{
     fn graft(
         parent: FloatTensor<Self>,
         value: FloatTensor<Self>,
         derivative: Derivative,
     ) -> FloatTensor<Self> {
-        match OnHost.prepare::<C>([parent.node()]).compute_bound().stateful() {
+        match Grafted.prepare::<C>([parent.node()]).compute_bound().stateful() {
             OpsKind::Tracked(op) => op.finish(derivative, value.into_primitive()),
             OpsKind::UnTracked(op) => op.finish(value.into_primitive()),
         }
@@ -84,9 +88,12 @@ impl<B: Backend, C: CheckpointStrategy> Graft for Autodiff<B, C> {
 }
 
 #[derive(Debug)]
-struct OnHost;
+struct Grafted;
 
-impl<B: Backend> Backward<B, 1> for OnHost {
+impl<B: Backend> Backward<B, 1> for Grafted
+where
+    DispatchTensor: DispatchKindConversion<B>,
+{
     type State = Derivative;
 
     fn backward(
@@ -96,8 +103,9 @@ impl<B: Backend> Backward<B, 1> for OnHost {
         _checkpointer: &mut Checkpointer,
     ) {
         let grad = grads.consume::<B>(&ops.node);
-        let ([Some(parent)], device) = (ops.parents, grad.device()) else { return };
-        let grad = read_sync(B::float_into_data(grad)).expect("the device gives a gradient back");
-        grads.register::<B>(parent.id, B::float_from_data(ops.state.0(grad), &device));
+        let [Some(parent)] = ops.parents else { return };
+        let grad = ops.state.0(DispatchTensor::from_backend(BackendTensor::Float(grad)));
+        let grad = DispatchTensor::try_into_backend(grad).expect("it stays on its backend");
+        grads.register::<B>(parent.id, grad.float());
     }
 }

@@ -1,26 +1,34 @@
-//! A module seen as its tensors: private copies, host buffers and hashes.
+//! A module seen as its tensors: private copies, buffers and hashes.
 
+mod arithmetic;
 mod buffer;
+#[cfg(feature = "gpu")]
+pub(crate) mod cube;
 #[cfg(feature = "flex")]
 pub(crate) mod flex;
 mod graft;
 mod hash;
 mod heap;
-mod host;
+mod lend;
+mod listing;
 mod pack;
 mod pitch;
 mod replica;
 mod split;
+mod staging;
 mod stand_in;
 
-pub(crate) use buffer::{all_finite, blend, bytes_mut, exact_tensor, is_finite, precision};
+pub(crate) use arithmetic::{all_finite, blend, bytes_mut, exact_tensor, is_finite, precision};
+pub(crate) use buffer::{Buffer, cast, flat, zeros};
 pub(crate) use graft::graft;
 pub(crate) use hash::fingerprint;
 pub use hash::weights_hash;
 pub(crate) use heap::{huge_zeros, retain_freed_memory};
-pub(crate) use host::{Listing, Role, into_host, listings, with_host_tensors};
+pub(crate) use lend::{with_buffers, with_host_tensors};
+pub(crate) use listing::{Listing, Role, listings};
 pub(crate) use pack::{Pack, Stored, outline, save};
 pub(crate) use pitch::Rows;
-pub(crate) use replica::{device, host_device, in_context_of, replica, training_device};
+pub(crate) use replica::{device, host_device, host_or, in_context_of, replica, training_device};
 pub(crate) use split::{Splits, Units, as_splittable, is_splittable};
+pub(crate) use staging::{download, staged};
 pub(crate) use stand_in::{is_burns_optimizer, set_during, wants_stand_in, with_stand_ins};

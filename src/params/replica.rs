@@ -23,10 +23,15 @@ pub(crate) fn training_device(model: &impl Module) -> Device {
 }
 
 /// Where to compute on a model's host buffers.
-pub(crate) fn host_device(_model: &impl Module) -> Device {
+pub(crate) fn host_device(model: &impl Module) -> Device {
+    host_or(&device(model))
+}
+
+/// The CPU, if its backend is built in.
+pub(crate) fn host_or(_device: &Device) -> Device {
     cfg_select! {
         feature = "flex" => Device::flex(),
-        _ => device(_model).inner(),
+        _ => _device.clone().inner(),
     }
 }
 

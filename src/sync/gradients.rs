@@ -12,13 +12,13 @@ use super::weights::Inventory;
 use crate::{
     comm::{Comm, Companions, Overwrite, WorkerError},
     optim::{TableHandle, offered},
-    params::{Role, into_host, is_splittable, with_host_tensors, with_stand_ins},
+    params::{Buffer, Role, download, is_splittable, with_buffers, with_stand_ins},
 };
 
 enum Gradient {
     Absent,
-    Dense(TensorData),
-    Sparse(Vec<usize>, TensorData),
+    Dense(Buffer),
+    Sparse(Vec<usize>, Buffer),
 }
 
 /// An entry for each float tensor of a model, in the order of traversal, and the gradients of split
@@ -33,11 +33,11 @@ impl Gradients {
                 if self.2 && is_splittable() {
                     return self.1.push(Gradient::Absent);
                 }
-                self.1.push(match (self.0.remove::<D>(param.id).map(into_host), offered()) {
+                self.1.push(match (self.0.remove::<D>(param.id), offered()) {
                     (None, _) => Gradient::Absent,
-                    (Some(grad), None) => Gradient::Dense(grad),
+                    (Some(grad), None) => Gradient::Dense(Buffer::of(grad)),
                     (Some(ticket), Some(table)) => {
-                        let (rows, sums) = table.take_gradient(&ticket);
+                        let (rows, sums) = table.take_gradient(&ticket.into_data());
                         Gradient::Sparse(rows, sums)
                     }
                 });
@@ -48,11 +48,13 @@ impl Gradients {
         Self(take.1, take.0)
     }
 
-    /// For a model without sparse tables.
+    /// On the host, for a model without sparse tables.
     pub fn into_dense(self) -> impl Iterator<Item = Option<TensorData>> {
-        self.0
-            .into_iter()
-            .map(|grad| if let Gradient::Dense(grad) = grad { Some(grad) } else { None })
+        let dense = |grad| if let Gradient::Dense(grad) = grad { Some(grad) } else { None };
+        let grads: Vec<_> = self.0.into_iter().map(dense).collect();
+        let is_given: Vec<_> = grads.iter().map(Option::is_some).collect();
+        let mut grads = download(grads.into_iter().flatten().collect()).into_iter();
+        is_given.into_iter().map(move |is_given| is_given.then(|| grads.next())?)
     }
 
     /// A bit for each tensor that has a gradient.
@@ -98,18 +100,17 @@ impl Gradients {
             .chain(inventory.listed(&[Role::Statistic]))
             .map(|listing| &*listing.path)
             .collect();
-        let model =
-            with_host_tensors(model, &inventory.dense, &[Role::Statistic], |mut statistics| {
-                sums.append(&mut statistics);
-                sums = comm.weighted_sum(
-                    weight,
-                    std::mem::take(&mut sums),
-                    Some(&names),
-                    &Companions::default(),
-                    &Overwrite,
-                )?;
-                Ok::<_, WorkerError>(sums.split_off(rows.len()))
-            })?;
+        let model = with_buffers(model, &inventory.dense, &[Role::Statistic], |mut statistics| {
+            sums.append(&mut statistics);
+            sums = comm.weighted_sum(
+                weight,
+                std::mem::take(&mut sums),
+                Some(&names),
+                &Companions::default(),
+                &Overwrite,
+            )?;
+            Ok::<_, WorkerError>(sums.split_off(rows.len()))
+        })?;
 
         let mut put =
             Put { sums: sums.into_iter().zip(rows), is_marked: is_marked.iter(), grads: self.1 };
@@ -123,28 +124,17 @@ struct Fill<'a> {
     comm: &'a Comm<'a>,
     given: vec::IntoIter<Gradient>,
     is_marked: std::slice::Iter<'a, bool>,
-    filled: Vec<Result<(TensorData, Vec<usize>), WorkerError>>,
+    filled: Vec<Result<(Buffer, Vec<usize>), WorkerError>>,
 }
 
 impl Fill<'_> {
     fn rows(
         &self,
         table: &TableHandle,
-        given: Option<(Vec<usize>, TensorData)>,
-    ) -> Result<(TensorData, Vec<usize>), WorkerError> {
+        given: Option<(Vec<usize>, Buffer)>,
+    ) -> Result<(Buffer, Vec<usize>), WorkerError> {
         let union = self.comm.union(given.as_ref().map_or(&[], |(rows, _)| rows))?;
-        let mut buffer = table.zeros(union.len());
-        if let Some((rows, sums)) = given.filter(|(rows, _)| !rows.is_empty()) {
-            let (row_bytes, (shape, dtype)) =
-                (sums.as_bytes().len() / rows.len(), (buffer.shape().clone(), buffer.dtype()));
-            let mut bytes = buffer.into_bytes();
-            for (row, sum) in rows.iter().zip(sums.as_bytes().chunks(row_bytes)) {
-                bytes[union.partition_point(|other| other < row) * row_bytes..][..row_bytes]
-                    .copy_from_slice(sum);
-            }
-            buffer = TensorData::from_bytes(bytes, shape, dtype);
-        }
-        Ok((buffer, union))
+        Ok((table.spread_gradient(given, &union), union))
     }
 }
 
@@ -155,7 +145,7 @@ impl ModuleVisitor for Fill<'_> {
             (Gradient::Dense(grad), _) => Ok((grad, Vec::new())),
             (Gradient::Sparse(rows, sums), Some(table)) => self.rows(&table, Some((rows, sums))),
             (_, Some(table)) => self.rows(&table, None),
-            (_, None) => Ok((into_host(param.zeros_like()), Vec::new())),
+            (_, None) => Ok((Buffer::of(param.zeros_like()), Vec::new())),
         });
     }
 }
@@ -166,7 +156,7 @@ struct Put<'a, I> {
     grads: GradientsParams,
 }
 
-impl<I: Iterator<Item = (TensorData, Vec<usize>)>> ModuleVisitor for Put<'_, I> {
+impl<I: Iterator<Item = (Buffer, Vec<usize>)>> ModuleVisitor for Put<'_, I> {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
         let Some((mut sum, rows)) =
             self.is_marked.next().filter(|is_marked| **is_marked).and_then(|_| self.sums.next())
@@ -174,12 +164,8 @@ impl<I: Iterator<Item = (TensorData, Vec<usize>)>> ModuleVisitor for Put<'_, I> 
             return;
         };
         if let Some(table) = offered() {
-            sum = table.put_gradient(rows, sum);
+            sum = Buffer::Host(table.put_gradient(rows, sum));
         }
-        let dtype = param.dtype();
-        self.grads.register(
-            param.id,
-            Tensor::<D>::from_data(sum.convert_dtype(dtype), (&param.device().inner(), dtype)),
-        );
+        self.grads.register(param.id, sum.into_tensor::<D>(&param.device().inner(), param.dtype()));
     }
 }

@@ -37,6 +37,11 @@ impl<M: Module> SyncedOptimizer<'_, M> {
         self.synced.trainers
     }
 
+    /// The replica's device. On a host with several GPUs it is not the same for all workers.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// This worker's share of a loader that all workers have, on the replica's device. Every
     /// worker must call it.
     ///
@@ -47,9 +52,10 @@ impl<M: Module> SyncedOptimizer<'_, M> {
         loader: &dyn DataLoader<B>,
     ) -> Result<Arc<dyn DataLoader<B>>, Failure> {
         // Burn's loaders seed each slice from the one before, so threads must not race for them.
-        self.comm.dealt(|| {
+        let share = self.comm.dealt(|| {
             Ok(data::shares(loader, self.comm.team.local_workers(), self.workers(), &self.device)?)
-        })
+        })?;
+        Ok(share.to_device(&self.device))
     }
 
     /// Updates the replica, and syncs if that is due. `samples` is what the loss is a mean over,

@@ -11,7 +11,9 @@ use super::{LocalSgdConfig, SyncMethod, weights::Inventory};
 use crate::{
     comm::{Comm, WorkerError},
     optim::{Updater, UpdaterError},
-    params::{Splits, Units, exact_tensor, in_context_of, is_splittable, with_stand_ins},
+    params::{
+        Buffer, Splits, Units, download, exact_tensor, in_context_of, is_splittable, with_stand_ins,
+    },
 };
 
 impl Inventory {
@@ -102,12 +104,14 @@ fn gather<const D: usize>(
 ) -> Result<Tensor<D>, WorkerError> {
     let (threads, device, whole) =
         (comm.team.local_workers().len(), share.device(), comm.shared(OnceLock::new)?);
-    let to_leaders =
-        (0..comm.team.workers()).map(|worker| (worker % threads == 0).then(|| share.to_data()));
-    let shares: Vec<_> =
-        comm.bridge().all_to_all(to_leaders.collect())?.into_iter().flatten().collect();
+    let to_leaders = (0..comm.team.workers())
+        .map(|worker| (worker % threads == 0).then(|| Buffer::of(share.clone())));
+    let shares =
+        download(comm.bridge().all_to_all(to_leaders.collect())?.into_iter().flatten().collect());
     if comm.leads_process() {
-        whole.get_or_init(|| exact_tensor::<D>(units.join(&shares), &device));
+        whole.get_or_init(|| {
+            Buffer::Host(units.join(&shares)).into_tensor::<D>(&device, share.dtype())
+        });
     }
     comm.shared(|| ())?;
     Ok(whole.wait().clone().to_device(&device))

@@ -7,7 +7,6 @@ use burn::{
     optim::{
         GradientsParams, ModuleOptimizer, lr_scheduler::module_lr_scheduler::ModuleLearningRate,
     },
-    tensor::TensorData,
 };
 
 use super::{
@@ -356,9 +355,7 @@ impl<M: Module> Peer<M> {
                             && (kept.shape(), kept.dtype()) == (buffer.shape(), buffer.dtype())
                     });
                     if listing.role == Role::Trained {
-                        kept.resize_with(1 + slots, || {
-                            TensorData::full_dtype(buffer.shape().clone(), 0, buffer.dtype())
-                        });
+                        kept.resize_with(1 + slots, || buffer.zeros_like());
                         kept[0] = buffer.clone();
                     }
                 }

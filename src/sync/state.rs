@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use burn::tensor::TensorData;
 use serde::{Deserialize, Serialize};
 
-use crate::optim::{SavedState, Updater};
+use crate::{
+    optim::{SavedState, Updater},
+    params::Buffer,
+};
 
 /// Where one worker is in its epoch and between two syncs. It is part of the checkpoint format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,7 +30,7 @@ pub(crate) struct Snapshot {
     /// False if its weights are those of worker 0.
     pub has_weights: bool,
     pub optimizers: Vec<(Holder, Updater)>,
-    pub outer: Vec<Vec<TensorData>>,
+    pub outer: Vec<Vec<Buffer>>,
 }
 
 /// Whose an optimizer is.
@@ -44,6 +46,6 @@ pub(crate) struct Restored {
     pub paused_at: u64,
     pub optimizer: Option<SavedState>,
     /// These two are given to one worker in each process.
-    pub outer: Vec<Vec<TensorData>>,
+    pub outer: Vec<Vec<Buffer>>,
     pub server_groups: BTreeMap<usize, SavedState>,
 }

@@ -1,14 +1,11 @@
 //! A replica's weights as the buffers of a sum: its dense tensors, and then its sparse tables.
 
-use burn::{
-    module::{Module, ParamId},
-    tensor::TensorData,
-};
+use burn::module::{Module, ParamId};
 
 use crate::{
     comm::{Comm, Companions, Overwrite, WorkerError},
     optim::{TableHandle, tables},
-    params::{Listing, Role, Splits, listings, with_host_tensors},
+    params::{Buffer, Listing, Role, Splits, listings, with_buffers},
 };
 
 pub(super) const CHANGING: &[Role] = &[Role::Trained, Role::Statistic];
@@ -105,7 +102,7 @@ impl Inventory {
         replica: M,
         roles: &[Role],
         needed: Needed,
-        change: impl FnOnce(&Self, Vec<TensorData>) -> Result<Vec<TensorData>, WorkerError>,
+        change: impl FnOnce(&Self, Vec<Buffer>) -> Result<Vec<Buffer>, WorkerError>,
     ) -> Result<M, WorkerError> {
         let mut parts = Vec::new();
         let handles = if self.tables.is_empty() { Vec::new() } else { tables(&replica) };
@@ -116,14 +113,14 @@ impl Inventory {
                 parts.push((rows(comm, &table, since, needed)?, table));
             }
         }
-        with_host_tensors(replica, &self.dense, roles, |mut buffers| {
+        with_buffers(replica, &self.dense, roles, |mut buffers| {
             let dense = buffers.len();
             buffers.extend(parts.iter().map(|(rows, table)| table.read(rows)));
             let mut buffers = change(self, buffers)?;
             buffers
                 .drain(dense..)
                 .zip(&parts)
-                .for_each(|(weights, (rows, table))| table.write(rows, &weights));
+                .for_each(|(weights, (rows, table))| table.write(rows, weights));
             Ok(buffers)
         })
     }

@@ -4,6 +4,7 @@ use burn::{module::Module, tensor::Device};
 
 use super::TrainError;
 use crate::{
+    backend::gpus_led_by,
     comm::{Failure, Team, WorkerError},
     optim::Updater,
     params::{self, replica, training_device},
@@ -76,7 +77,7 @@ impl LocalSgdConfig {
 }
 
 /// A replica for each local worker, once it is known that all ranks have such a model. The workers
-/// of a host take any `devices` in turn.
+/// of a host take `devices` in turn, or else its GPUs if the model is all on the first.
 pub(crate) fn replicas<M: Module>(
     team: &Team,
     model: M,
@@ -84,6 +85,11 @@ pub(crate) fn replicas<M: Module>(
 ) -> Result<Vec<M>, WorkerError> {
     let model = replica(&model);
     team.agree("its model", params::fingerprint(&model))?;
+    let gpus = match &model.devices()[..] {
+        [only] if devices.is_empty() && team.workers_on_host().end > 1 => gpus_led_by(only),
+        _ => Vec::new(),
+    };
+    let devices = if gpus.is_empty() { devices } else { &gpus };
     let placed = |worker: usize| match worker.checked_rem(devices.len()) {
         Some(index) => replica(&model)
             .fork(&devices[index].clone().with_autodiff_context_from(&training_device(&model))),

@@ -4,6 +4,8 @@ mod batch_norm;
 mod checkpoint;
 mod data;
 mod faults;
+#[cfg(all(feature = "gpu", feature = "flex"))]
+mod gpu;
 mod job;
 #[cfg(feature = "mpi")]
 mod mpi;

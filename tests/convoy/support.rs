@@ -1,6 +1,11 @@
 //! A small model and data that do not depend on Burn's global generator, which parallel tests share.
 
-use std::{ops::Range, path::Path, sync::Arc};
+use std::{
+    env,
+    ops::Range,
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
 use burn::{
     data::dataloader::{DataLoader, batcher::Batcher},
@@ -11,6 +16,7 @@ use burn::{
 };
 use burn_convoy::{
     data::{BlockLoader, BlockRandomizerConfig, ChunkSource, DataError, Extent, Records},
+    open_device,
     train::ProgressRenderer,
 };
 
@@ -18,16 +24,19 @@ pub const INPUTS: usize = 3;
 /// Wide enough for a replica to pad its rows.
 pub const HIDDEN: usize = 128;
 
-/// Every CPU backend that is compiled in, with autodiff.
+/// Such as `cuda` or `wgpu`.
+pub fn named_device() -> Option<String> {
+    env::var("CONVOY_TEST_DEVICE").ok()
+}
+
+/// The devices that tests run on, with autodiff: the named one, or else every CPU backend that is
+/// compiled in.
 pub fn devices() -> Vec<Device> {
-    #[allow(deprecated, reason = "Burn 0.22 still ships NdArray")]
-    let devices = [
-        #[cfg(feature = "flex")]
-        Device::flex(),
-        #[cfg(feature = "ndarray")]
-        Device::ndarray(),
-    ];
-    devices.map(Device::autodiff).into()
+    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| match named_device() {
+        Some(name) => vec![open_device(&name).unwrap()],
+        None => ["flex", "ndarray"].into_iter().flat_map(open_device).collect(),
+    });
+    DEVICES.iter().cloned().map(Device::autodiff).collect()
 }
 
 /// A repeatable number in -1..1.

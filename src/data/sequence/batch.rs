@@ -3,7 +3,11 @@ use burn::{
     tensor::{Bool, DType, Device, Int, Tensor, TensorData},
 };
 
-use super::{Sequence, StreamKind, table::View};
+use super::{
+    Sequence, StreamKind,
+    ahead::{Ahead, Form},
+    table::View,
+};
 use crate::{cache::LOOKAHEAD, data::DataError};
 
 /// Some sequences, from which a tensor is made for each stream that you ask for.
@@ -14,6 +18,7 @@ use crate::{cache::LOOKAHEAD, data::DataError};
 pub struct SequenceBatch {
     pub(super) sequences: Vec<Sequence>,
     pub(super) device: Device,
+    pub(super) ahead: Option<Ahead>,
 }
 
 /// A sparse stream of a batch. Samples with fewer than `K` entries are padded with index 0, value 0.
@@ -38,7 +43,7 @@ impl Batcher<Sequence, SequenceBatch> for SequenceBatcher {
 impl SequenceBatch {
     /// A batch whose tensors go to `device`.
     pub fn new(sequences: Vec<Sequence>, device: &Device) -> Self {
-        Self { sequences, device: device.clone() }
+        Self { sequences, device: device.clone(), ahead: None }
     }
 
     /// The sequences, in the order of the tensors' rows.
@@ -48,12 +53,18 @@ impl SequenceBatch {
 
     /// `[B, T, dim]`, with the zeros of a sparse stream filled in.
     pub fn floats(&self, stream: &str) -> Result<Tensor<3>, DataError> {
+        if let Some(made) = self.recall(stream, || Form::Floats) {
+            return Ok(made);
+        }
         let (views, shape) = self.views(stream)?;
         Ok(Tensor::from_data(TensorData::new(floats(&views, shape), shape), &self.device))
     }
 
     /// `[B, T·dim]`: one row for each sequence. Fails if their lengths differ.
     pub fn rows(&self, stream: &str) -> Result<Tensor<2>, DataError> {
+        if let Some(made) = self.recall(stream, || Form::Rows) {
+            return Ok(made);
+        }
         let (views, shape @ [rows, steps, dim]) = self.even_views(stream)?;
         Ok(Tensor::from_data(
             TensorData::new(floats(&views, shape), [rows, steps * dim]),
@@ -64,6 +75,9 @@ impl SequenceBatch {
     /// `[B, T]`: one integer for each sample, such as a token id. That is its only number, or the
     /// index of the 1 in a one-hot sample. Fails on any other sample.
     pub fn ids(&self, stream: &str) -> Result<Tensor<2, Int>, DataError> {
+        if let Some(made) = self.recall(stream, || Form::Ids) {
+            return Ok(made);
+        }
         let (views, [rows, steps, _]) = self.views(stream)?;
         let mut ids = Vec::with_capacity(rows * steps);
         for (row, view) in views.iter().enumerate() {
@@ -75,6 +89,9 @@ impl SequenceBatch {
 
     /// `[B]`: as [`ids`](Self::ids), for a stream with one sample in each sequence.
     pub fn labels(&self, stream: &str) -> Result<Tensor<1, Int>, DataError> {
+        if let Some(made) = self.recall(stream, || Form::Labels) {
+            return Ok(made);
+        }
         let (views, [rows, ..]) = self.views(stream)?;
         let mut labels = Vec::with_capacity(rows);
         for view in &views {
@@ -91,6 +108,9 @@ impl SequenceBatch {
 
     /// `[B, T]`: true at the padding, as Burn's attention layers take it.
     pub fn padding_mask(&self, stream: &str) -> Result<Tensor<2, Bool>, DataError> {
+        if let Some(made) = self.recall(stream, || Form::PaddingMask) {
+            return Ok(made);
+        }
         let (views, [rows, steps, _]) = self.views(stream)?;
         let mask = views.iter().flat_map(|view| (0..steps).map(|step| step >= view.samples.len()));
         Ok(Tensor::from_data(TensorData::new(mask.collect(), [rows, steps]), &self.device))
@@ -98,6 +118,9 @@ impl SequenceBatch {
 
     /// The entries of a sparse stream, without its zeros. Fails on any other stream.
     pub fn sparse(&self, stream: &str) -> Result<SparseBatch, DataError> {
+        if let Some(made) = self.recall(stream, || Form::Sparse) {
+            return Ok(made);
+        }
         let (views, [rows, steps, _]) = self.views(stream)?;
         if views.iter().any(|view| view.stream.kind != StreamKind::Sparse) {
             return Err(DataError::stream(stream, "is not sparse"));

@@ -1,5 +1,6 @@
 //! The records of all built-in formats: sequences of samples in named streams, and their batches.
 
+mod ahead;
 mod batch;
 mod builder;
 mod numbers;
@@ -7,6 +8,7 @@ mod stream;
 mod table;
 mod transform;
 
+pub(super) use ahead::Habits;
 pub use batch::{SequenceBatch, SequenceBatcher, SparseBatch};
 pub use builder::SequenceBuilder;
 pub(super) use numbers::Numbers;

@@ -4,7 +4,7 @@ use burn::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{SequenceBatch, StreamKind};
+use super::{SequenceBatch, StreamKind, ahead::Form};
 use crate::data::{DataError, order::derive_key};
 
 /// Images have at most this many channels, which tells `[H, W, C]` from `[C, H, W]`.
@@ -23,7 +23,7 @@ pub enum Crop {
 /// The usual steps from stored images to a model's input: pad, crop, mirror, normalise.
 ///
 /// What is random depends only on the seed and the image's position, so a resumed run repeats it.
-#[derive(Config, Debug)]
+#[derive(Config, Debug, PartialEq)]
 pub struct ImageTransform {
     /// Black pixels added on each side before cropping.
     #[config(default = 0)]
@@ -71,6 +71,9 @@ impl SequenceBatch {
     /// # Errors
     /// If the stream does not hold one such image in each sequence, or `transform` does not suit them.
     pub fn images(&self, stream: &str, transform: &ImageTransform) -> Result<Tensor<4>, DataError> {
+        if let Some(made) = self.recall(stream, || Form::Images(transform.clone())) {
+            return Ok(made);
+        }
         let (views, [rows, steps, _]) = self.even_views(stream)?;
         let stored =
             views.first().filter(|view| steps == 1 && view.stream.kind == StreamKind::Dense);

@@ -6,7 +6,7 @@ use burn::{
         Param,
     },
     nn::Embedding,
-    tensor::{DType, Device, Int, Tensor, TensorData},
+    tensor::{DType, Device, Int, Tensor},
 };
 use parking_lot::Mutex;
 
@@ -15,7 +15,7 @@ use super::{
     gradient::{Lookup, Queue, SLOTS},
     table::Table,
 };
-use crate::params::{is_burns_optimizer, wants_stand_in};
+use crate::params::{Buffer, is_burns_optimizer, wants_stand_in};
 
 /// The names under which Burn's `Embedding` shows its weight, so that records fit both.
 const FIELD: &str = "weight";
@@ -25,7 +25,7 @@ const CONTAINER: &str = "Struct:Embedding";
 ///
 /// It trains with an [`Updater`](crate::optim::Updater), to the result of dense training unless
 /// [`IdleRows::Lazy`](crate::optim::IdleRows::Lazy) is set. Its records are those of an `Embedding`.
-/// The table lives in host memory on every backend.
+/// On a GPU, the rows and their state live there.
 ///
 /// ```
 /// use burn::{nn::EmbeddingConfig, tensor::Device};
@@ -48,7 +48,8 @@ pub struct SparseEmbedding {
 impl From<Embedding> for SparseEmbedding {
     fn from(Embedding { weight }: Embedding) -> Self {
         let weight = weight.materialize();
-        let weights = weight.val().without_autodiff().dequantize().into_data();
+        let weights = weight.val().without_autodiff().dequantize();
+        let (dtype, weights) = (weights.dtype(), Buffer::of(weights));
         assert!(weights.shape()[1] > 0, "the rows of an embedding need at least one value");
         let zeros = |weight: Tensor<2>| {
             Tensor::zeros([1, SLOTS], (&weight.device(), DType::F32))
@@ -56,7 +57,7 @@ impl From<Embedding> for SparseEmbedding {
         };
         Self {
             stand_in: weight.map(zeros),
-            version: Version::new(Table::new(weights, 0), None),
+            version: Version::new(Table::new(weights, dtype, 0), None),
             queue: Queue::default(),
         }
     }
@@ -74,7 +75,7 @@ impl From<SparseEmbedding> for Embedding {
 }
 
 fn weights(table: &Table, device: &Device, tracked: bool) -> Tensor<2> {
-    Tensor::from_data(table.weights(), (device, table.dtype)).set_require_grad(tracked)
+    table.weights().into_tensor(device, table.dtype).set_require_grad(tracked)
 }
 
 impl SparseEmbedding {
@@ -93,12 +94,9 @@ impl SparseEmbedding {
         self.queue.note_forward();
         let ids: Vec<_> = ids.into_data().iter().map(row).collect();
         let ((rows, block), stand_in) = (table.look_up(&ids), self.stand_in.val());
-        let rows = TensorData::from_bytes(
-            rows.convert_dtype(table.dtype).into_bytes(),
-            [batch, length, table.width],
-            table.dtype,
-        );
-        let rows = Tensor::from_data(rows, (&stand_in.device(), table.dtype));
+        let rows = rows
+            .reshaped([batch, length, table.width])
+            .into_tensor(&stand_in.device(), table.dtype);
         if !stand_in.is_require_grad() {
             return rows;
         }
@@ -166,11 +164,11 @@ impl Module for SparseEmbedding {
     }
 
     fn fork(self, device: &Device) -> Self {
-        Self { stand_in: self.stand_in.fork(device), ..self }
+        Self { stand_in: self.stand_in.fork(device), version: self.version.on(device), ..self }
     }
 
     fn to_device(self, device: &Device) -> Self {
-        Self { stand_in: self.stand_in.to_device(device), ..self }
+        Self { stand_in: self.stand_in.to_device(device), version: self.version.on(device), ..self }
     }
 
     fn train(self) -> Self {

@@ -11,11 +11,8 @@ use std::{
 use burn::tensor::{Tensor, TensorData};
 use parking_lot::Mutex;
 
-use super::block::{Block, lanes};
-use crate::{
-    optim::kernel::with_lane,
-    params::{graft, precision},
-};
+use super::storage::Block;
+use crate::params::{Buffer, exact_tensor, graft};
 
 /// The most lookups of one table that a step can take.
 pub(super) const SLOTS: usize = 1 << 12;
@@ -29,7 +26,7 @@ const UNCLAIMED_PASSES: usize = 64;
 /// A gradient for each of some ids, which may repeat.
 pub(super) struct RowGradients {
     pub ids: Vec<usize>,
-    pub values: TensorData,
+    pub values: Buffer,
     /// The rows as the forward pass caught them up, and the stamp of their table.
     pub caught_up: Option<(u64, Block)>,
 }
@@ -47,6 +44,40 @@ struct Waiting {
     marks: VecDeque<usize>,
 }
 
+impl RowGradients {
+    fn joined<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        Self {
+            ids: parts.clone().flat_map(|part| &part.ids).copied().collect(),
+            values: Buffer::joined(&parts.map(|part| &part.values).collect::<Vec<_>>()),
+            caught_up: None,
+        }
+    }
+}
+
+impl Waiting {
+    /// The slots that a ticket marks, in the order of their pushes. Their own order wraps around at
+    /// another step in a resumed run.
+    fn marked(&self, ticket: &TensorData) -> Vec<usize> {
+        let marks = ticket.as_slice::<f32>().expect("a ticket keeps its type").iter().enumerate();
+        let checked = |(slot, &mark): (usize, &f32)| {
+            assert!(
+                mark == MARK,
+                "the gradient of a `SparseEmbedding` was changed after the backward pass, or is of more than \
+                 {SLOTS} lookups: scale the loss instead, and clip through `UpdaterConfig`"
+            );
+            assert!(
+                self.entries.contains_key(&slot),
+                "the gradient of a `SparseEmbedding` serves one step of its own model, within {STEPS_KEPT} steps"
+            );
+            slot
+        };
+        let mut slots: Vec<_> = marks.filter(|(_, mark)| **mark != 0.0).map(checked).collect();
+        assert!(!slots.is_empty(), "a ticket marks a lookup");
+        slots.sort_by_key(|slot| self.entries[slot].0);
+        slots
+    }
+}
+
 impl Queue {
     /// Gives the ticket.
     pub fn push(&self, gradients: RowGradients) -> TensorData {
@@ -57,33 +88,22 @@ impl Queue {
         TensorData::new(ticket, [1, SLOTS])
     }
 
-    /// Takes out what a ticket marks, joined into one, or `None` if it marks nothing.
-    pub fn take(&self, ticket: &TensorData) -> Option<RowGradients> {
-        let entries = &mut self.0.lock().entries;
-        let marks = ticket.as_slice::<f32>().expect("a ticket keeps its type").iter().enumerate();
-        let take = |(slot, &mark): (usize, &f32)| {
-            assert!(
-                mark == MARK,
-                "the gradient of a `SparseEmbedding` was changed after the backward pass, or is of more than \
-                 {SLOTS} lookups: scale the loss instead, and clip through `UpdaterConfig`"
-            );
-            entries.remove(&slot).unwrap_or_else(|| {
-                panic!("the gradient of a `SparseEmbedding` serves one step of its own model, within {STEPS_KEPT} steps")
-            })
-        };
-        let mut parts: Vec<_> = marks.filter(|(_, mark)| **mark != 0.0).map(take).collect();
-        if parts.len() <= 1 {
-            return parts.pop().map(|(.., only)| only);
+    /// Takes out what a ticket marks, joined into one.
+    pub fn take(&self, ticket: &TensorData) -> RowGradients {
+        let waiting = &mut *self.0.lock();
+        let slots = waiting.marked(ticket);
+        let mut parts: Vec<_> =
+            slots.iter().filter_map(|slot| Some(waiting.entries.remove(slot)?.2)).collect();
+        if parts.len() == 1 { parts.remove(0) } else { RowGradients::joined(parts.iter()) }
+    }
+
+    /// Shows what [`take`](Self::take) would give.
+    pub fn peek<T>(&self, ticket: &TensorData, look: impl FnOnce(&RowGradients) -> T) -> T {
+        let waiting = self.0.lock();
+        match &waiting.marked(ticket)[..] {
+            [only] => look(&waiting.entries[only].2),
+            slots => look(&RowGradients::joined(slots.iter().map(|slot| &waiting.entries[slot].2))),
         }
-        // Not by slot, which wraps around at another step in a resumed run.
-        parts.sort_by_key(|(push, ..)| *push);
-        let ids: Vec<_> = parts.iter().flat_map(|(.., part)| &part.ids).copied().collect();
-        let values = with_lane!(parts[0].2.values.dtype(), E => {
-            let joined = parts.iter().map(|(.., part)| lanes::<E>(&part.values)).collect::<Vec<_>>().concat();
-            let len = joined.len();
-            TensorData::new(joined, [len])
-        });
-        Some(RowGradients { ids, values, caught_up: None })
     }
 
     /// Notes that the tickets so far may have been collected.
@@ -122,12 +142,10 @@ impl Lookup {
     /// Makes `rows` depend on the stand-in, which gets a ticket for their gradient.
     pub fn track<const D: usize>(self, stand_in: Tensor<2>, rows: Tensor<D>) -> Tensor<D> {
         graft(stand_in, rows, move |grad| {
-            let (dtype, caught_up) = (precision(grad.dtype()), self.caught_up.lock().take());
-            self.queue.push(RowGradients {
-                ids: self.ids.clone(),
-                values: grad.convert_dtype(dtype),
-                caught_up,
-            })
+            let (device, caught_up) = (grad.device(), self.caught_up.lock().take());
+            let gradients =
+                RowGradients { ids: self.ids.clone(), values: Buffer::of(grad), caught_up };
+            exact_tensor(self.queue.push(gradients), &device)
         })
     }
 }

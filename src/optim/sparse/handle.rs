@@ -11,16 +11,16 @@ use burn::{
 
 use super::{
     Version,
-    block::{Distinct, lanes},
+    distinct::Distinct,
     gradient::{Queue, RowGradients},
     table::Table,
 };
 use crate::{
     optim::{
-        FusedOptimizer, WeightAverage, dense::Dense, fused::Kept, kernel::with_lane,
-        magnitude::sum_of_squares, request::Request,
+        FusedOptimizer, WeightAverage, dense::Dense, fused::Kept, magnitude::Scale,
+        request::Request,
     },
-    params::{precision, set_during, with_stand_ins},
+    params::{Buffer, precision, set_during, with_stand_ins},
 };
 
 /// The table of one [`SparseEmbedding`](super::SparseEmbedding), and its waiting gradients.
@@ -83,21 +83,20 @@ impl TableHandle {
             (optimizer, self.with_state(optimizer, device, kept));
         let next = match request {
             Request::Train { scale } => {
-                let gradients = self.queue.take(&ticket).expect("a ticket marks a lookup");
+                let gradients = self.queue.take(&ticket);
                 self.queue.note_step();
                 let patch = table.step(config, rate, scale, Some(gradients));
                 Version::new(table, Some(patch))
             }
             Request::ResetMomentum if config.rule.has_momentum() => {
-                let rows = table.all_rows();
-                table.write(&rows, 1, &self.zeros(rows.len()));
+                table.write(&table.all_rows(), 1, table.storage.zeros(table.rows));
                 Version::new(table, None)
             }
             Request::ResetMomentum | Request::Attach | Request::Densify => {
                 Version::new(table, None)
             }
             Request::Idle | Request::Track => {
-                let patch = table.step(config, rate, 1.0, None);
+                let patch = table.step(config, rate, Scale::Known(1.0), None);
                 Version::new(table, Some(patch))
             }
             Request::ReadAverage => {
@@ -110,7 +109,7 @@ impl TableHandle {
                     &table.all_rows(),
                     if buffers.is_empty() { &[(0, 1.0)] } else { &buffers },
                 );
-                Version::new(Table::new(average.convert_dtype(table.dtype), 0), None)
+                Version::new(Table::new(table.as_shown(average), table.dtype, 0), None)
             }
         };
         OFFER.set(Offer::Served(next.alias()));
@@ -123,72 +122,66 @@ impl TableHandle {
         let (FusedOptimizer { config, slots }, shown) = (optimizer, self.version.snapshot());
         let averages = config.average.map_or(0, WeightAverage::buffers);
         let suits = |kept: &Table| {
-            let shape = [shown.rows, 1 + slots + averages, shown.width];
-            (&kept.values.shape()[..], kept.values.dtype(), kept.tally.averages)
-                == (&shape[..], shown.values.dtype(), averages)
+            let outline = |table: &Table| (table.rows, table.width, precision(table.dtype));
+            (outline(kept), kept.buffers, kept.tally.averages)
+                == (outline(&shown), 1 + slots + averages, averages)
         };
         let converted = |mut state: Dense| {
-            let weights = shown.weights();
+            let weights = shown.as_shown(shown.weights());
             state.fit(
-                &Tensor::<2>::from_data(weights.clone(), (device, shown.dtype)),
+                &weights.clone().into_tensor::<2>(device, shown.dtype),
                 *slots,
                 config.average,
             );
-            Table::from_dense(weights, state)
+            Table::from_dense(weights, shown.dtype, state)
         };
         let mut kept = match kept {
-            Kept::Sparse(version) if suits(&version.snapshot()) => version.snapshot(),
+            Kept::Sparse(version) if suits(&version.snapshot()) => version.snapshot().on(device),
             Kept::Sparse(version) => return converted(version.to_dense(optimizer, device)),
             Kept::Dense(state) if state.tally.ticks == 0 => {
-                return Table::new(shown.weights(), slots + averages);
+                return Table::new(shown.as_shown(shown.weights()), shown.dtype, slots + averages);
             }
             Kept::Dense(state) => return converted(state),
         };
         if kept.stamp != shown.stamp {
             kept.dtype = shown.dtype;
             kept.rebuild_history(config);
-            let weights = shown.weights();
-            if kept.weights().as_bytes() != weights.as_bytes() {
-                kept.write(&kept.all_rows(), 0, &weights.convert_dtype(precision(kept.dtype)));
+            let weights = shown.as_shown(shown.weights());
+            let bytes = |weights: Buffer| weights.into_data().into_bytes();
+            if bytes(kept.as_shown(kept.weights()))[..] != bytes(weights.clone())[..] {
+                kept.write(&kept.all_rows(), 0, weights);
             }
         }
         kept
     }
 
-    /// The squared norm of the gradient that a ticket stands for, and a new ticket for it.
-    pub(in crate::optim) fn sum_of_squares(&self, ticket: &TensorData) -> (f64, TensorData) {
-        let gradients = self.queue.take(ticket).expect("a ticket marks a lookup");
-        let sums = self.summed(&gradients).1;
-        (
-            with_lane!(sums.dtype(), E => sum_of_squares::<E>(lanes(&sums))),
-            self.queue.push(gradients),
-        )
+    /// The sums that [`take_gradient`](Self::take_gradient) would give.
+    pub(in crate::optim) fn peek_gradient(&self, ticket: &TensorData) -> Buffer {
+        self.queue.peek(ticket, |gradients| self.summed(gradients).1)
     }
 
     /// Redeems a ticket, for the distinct rows of its gradient in rising order and the sum for each.
-    pub fn take_gradient(&self, ticket: &TensorData) -> (Vec<usize>, TensorData) {
-        self.summed(&self.queue.take(ticket).expect("a ticket marks a lookup"))
+    pub fn take_gradient(&self, ticket: &TensorData) -> (Vec<usize>, Buffer) {
+        self.summed(&self.queue.take(ticket))
     }
 
     /// Gives the ticket.
-    pub fn put_gradient(&self, rows: Vec<usize>, values: TensorData) -> TensorData {
+    pub fn put_gradient(&self, rows: Vec<usize>, values: Buffer) -> TensorData {
         self.queue.push(RowGradients { ids: rows, values, caught_up: None })
     }
 
-    /// So many rows of zeros, in `f32` or `f64`.
-    pub fn zeros(&self, rows: usize) -> TensorData {
-        let Table { width, dtype, .. } = self.version.snapshot();
-        with_lane!(dtype, E => TensorData::zeros::<E, _>([rows, width]))
+    /// What `take_gradient` gave, if anything, with zeros for the other rows of a wider set.
+    pub fn spread_gradient(&self, given: Option<(Vec<usize>, Buffer)>, wider: &[usize]) -> Buffer {
+        let storage = self.version.snapshot().storage;
+        match given.filter(|(rows, _)| !rows.is_empty()) {
+            Some((rows, sums)) => storage.sum(&Distinct::among(wider.into(), &rows), &sums),
+            None => storage.zeros(wider.len()),
+        }
     }
 
-    /// The distinct rows of some gradients in rising order, and the sum for each.
-    fn summed(&self, RowGradients { ids, values, .. }: &RowGradients) -> (Vec<usize>, TensorData) {
-        let (distinct, width) = (Distinct::new(ids, |_| 0), self.version.snapshot().width);
-        let sums = with_lane!(values.dtype(), E => {
-            let mut sums = vec![0.0; distinct.rows.len() * width];
-            distinct.sum::<E>(0, lanes(values), width, &mut sums);
-            TensorData::new(sums, [distinct.rows.len(), width])
-        });
+    fn summed(&self, RowGradients { ids, values, .. }: &RowGradients) -> (Vec<usize>, Buffer) {
+        let distinct = Distinct::new(ids, |_| 0);
+        let sums = self.version.snapshot().storage.sum(&distinct, values);
         (distinct.rows, sums)
     }
 
@@ -213,11 +206,11 @@ impl TableHandle {
     }
 
     /// The current weights of some rows, in `f32` or `f64`.
-    pub fn read(&self, rows: &[usize]) -> TensorData {
+    pub fn read(&self, rows: &[usize]) -> Buffer {
         self.version.snapshot().read(rows, &[(0, 1.0)])
     }
 
-    pub fn write(&self, rows: &[usize], weights: &TensorData) {
+    pub fn write(&self, rows: &[usize], weights: Buffer) {
         self.version.with(|table| table.write(rows, 0, weights));
     }
 }

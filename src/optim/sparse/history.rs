@@ -6,6 +6,8 @@ use burn::tensor::DType;
 
 use super::jump::Jump;
 use crate::optim::{Idle, IdleRows, UpdaterConfig, average::Shares, step::Step};
+#[cfg(feature = "gpu")]
+use crate::optim::{Value, gpu::Recording};
 
 /// A table catches each row up at least once in this many steps, so no more are kept.
 pub(super) const KEPT_STEPS: usize = 1 << 14;
@@ -58,6 +60,8 @@ pub(super) struct Entry {
     plan: Plan,
     /// The jumps over 1, 2, 4... steps from before this one, as far as its place is a multiple of that.
     jumps: Vec<Jump>,
+    #[cfg(feature = "gpu")]
+    recording: std::sync::OnceLock<Recording>,
 }
 
 impl Entry {
@@ -71,7 +75,14 @@ impl Entry {
         let plan = Plan::new(config, step.kernel.idle(), averages > 0, precision);
         let size = 1 + step.slots();
         let jumps = (plan.replayed < usize::MAX).then(|| Jump::of(&step, size, plan.replayed > 0));
-        Self { note, step, plan, jumps: jumps.into_iter().collect() }
+        Self {
+            note,
+            step,
+            plan,
+            jumps: jumps.into_iter().collect(),
+            #[cfg(feature = "gpu")]
+            recording: Default::default(),
+        }
     }
 }
 
@@ -115,6 +126,19 @@ impl History {
     /// The step that starts at a place.
     pub fn step(&self, place: usize) -> &Step {
         &self.entries[place - self.first].step
+    }
+
+    /// The same, from a row's buffers to its buffers.
+    #[cfg(feature = "gpu")]
+    pub fn recording(&self, place: usize) -> &Recording {
+        let Entry { step, recording, .. } = &self.entries[place - self.first];
+        recording.get_or_init(|| {
+            Recording::of(1 + step.slots(), |mut values| {
+                let weight = values.remove(0);
+                let weight = step.apply(weight.clone(), weight.times(0.0), &mut values);
+                [vec![weight], values].concat()
+            })
+        })
     }
 
     /// Adds the jump from `place` to the present, if that is not the present itself. It does not

@@ -1,3 +1,5 @@
+#[cfg(feature = "gpu")]
+use crate::optim::{Value, gpu::Recording};
 use crate::optim::{
     kernel::Lane,
     step::{Step, combine, shrunk},
@@ -56,6 +58,27 @@ impl Jump {
         }
         matrix.iter_mut().for_each(|entry| *entry = entry.flushed());
         Self { matrix, size, shrink: self.shrink * later.matrix[0].abs() + later.shrink }
+    }
+
+    /// As [`apply`](Self::apply). All jumps of a table differ only in their [`numbers`](Self::numbers).
+    #[cfg(feature = "gpu")]
+    pub fn recording(&self) -> Recording {
+        Recording::of(self.size, |old| {
+            let sum = |factors: &[f64]| {
+                old.iter()
+                    .zip(factors)
+                    .map(|(old, &factor)| old.clone().times(factor))
+                    .reduce(|sum, term| sum + term)
+            };
+            let mut new: Vec<_> = self.matrix.chunks(self.size).filter_map(sum).collect();
+            new[0] = shrunk(new[0].clone(), self.shrink);
+            new
+        })
+    }
+
+    #[cfg(feature = "gpu")]
+    pub fn numbers(&self) -> impl Iterator<Item = f64> {
+        self.matrix.iter().copied().chain([self.shrink, -self.shrink])
     }
 
     /// From one row's weights and state, end to end in `old`, to their place `at` in `buffers`.

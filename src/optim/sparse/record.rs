@@ -6,21 +6,23 @@ use std::sync::Arc;
 
 use burn::{
     optim::{StateSink, StateSource},
-    tensor::{DType, Device, Tensor, TensorData},
+    tensor::{DType, Device, TensorData},
 };
 
 use super::{
     Version,
     history::{Entry, History, Note},
+    host::HostRows,
+    storage::Storage,
     table::{Table, new_stamp},
 };
 use crate::optim::{FusedOptimizer, UpdaterConfig, average::Tally, dense::Dense};
-use crate::params::precision;
+use crate::params::{Buffer, cast, precision};
 
 impl Version {
     pub(in crate::optim) fn save(&self, prefix: &str, out: &mut StateSink) -> Tally {
-        let Table { rows, values, clocks, tally, history, notes, .. } = self.snapshot();
-        out.push_tensor(prefix, "rows", Arc::unwrap_or_clone(values));
+        let Table { rows, storage, clocks, tally, history, notes, .. } = self.snapshot();
+        out.push_tensor(prefix, "rows", Arc::unwrap_or_clone(storage.into_host().0));
         out.push_tensor(
             prefix,
             "clocks",
@@ -45,21 +47,19 @@ impl Version {
 
     /// The caught-up state as that of a dense parameter, or none if it is another rule's.
     pub(in crate::optim) fn to_dense(&self, optimizer: &FusedOptimizer, device: &Device) -> Dense {
-        let mut table = self.snapshot();
-        if table.buffers() != 1 + optimizer.slots + table.tally.averages {
+        let mut table = self.snapshot().on(device);
+        if table.buffers != 1 + optimizer.slots + table.tally.averages {
             return Dense::default();
         }
         table.rebuild_history(&optimizer.config);
         let read = |buffer| {
-            Tensor::<2>::from_data(
-                table.read(&table.all_rows(), &[(buffer, 1.0)]),
-                (device, precision(table.dtype)),
-            )
-            .flatten(0, 1)
+            table
+                .read(&table.all_rows(), &[(buffer, 1.0)])
+                .into_flat(device, precision(table.dtype))
         };
         Dense {
             tally: table.tally,
-            buffers: (1..table.buffers()).map(read).collect(),
+            buffers: (1..table.buffers).map(read).collect(),
             residual: None,
         }
     }
@@ -70,7 +70,7 @@ impl Version {
         tally: Tally,
     ) -> Option<Self> {
         let values = src.take_tensor(prefix, "rows")?;
-        let (&[rows, (1..), width @ (1..)], dtype @ (DType::F32 | DType::F64)) =
+        let (&[rows, buffers @ (1..), width @ (1..)], dtype @ (DType::F32 | DType::F64)) =
             (&values.shape()[..], values.dtype())
         else {
             return None;
@@ -84,14 +84,16 @@ impl Version {
             && notes.len() <= tally.ticks
             && clocks.iter().all(|&step| step as usize <= tally.ticks);
         let clocks = Arc::new(clocks.as_chunks().0.to_vec());
-        let (values, history, notes) = (Arc::new(values), Arc::default(), Some(notes));
+        let (storage, history, notes) =
+            (Storage::Host(HostRows(Arc::new(values))), Arc::default(), Some(notes));
         is_whole.then(|| {
             Self::new(
                 Table {
                     rows,
                     width,
                     dtype,
-                    values,
+                    buffers,
+                    storage,
                     clocks,
                     tally,
                     history,
@@ -116,15 +118,15 @@ impl Table {
     }
 
     /// A table of the given weights, with the state that was kept for them as a dense parameter.
-    pub(super) fn from_dense(weights: TensorData, Dense { tally, buffers, .. }: Dense) -> Self {
+    pub(super) fn from_dense(
+        weights: Buffer,
+        dtype: DType,
+        Dense { tally, buffers, .. }: Dense,
+    ) -> Self {
         let history = Arc::new(History { first: tally.ticks, ..History::default() });
-        let mut table = Self { tally, history, ..Self::new(weights, buffers.len()) };
+        let mut table = Self { tally, history, ..Self::new(weights, dtype, buffers.len()) };
         for (buffer, values) in (1..).zip(buffers) {
-            table.write(
-                &table.all_rows(),
-                buffer,
-                &values.into_data().convert_dtype(precision(table.dtype)),
-            );
+            table.write(&table.all_rows(), buffer, Buffer::of(cast(values, precision(dtype))));
         }
         Arc::make_mut(&mut table.clocks).fill([tally.ticks as u64, tally.steps as u64]);
         table

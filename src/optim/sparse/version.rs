@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use burn::tensor::Device;
 use parking_lot::Mutex;
 
 use super::table::{Patch, Table};
@@ -16,6 +17,14 @@ impl Version {
 
     pub(super) fn alias(&self) -> Self {
         Self(self.0.clone())
+    }
+
+    pub(super) fn on(self, device: &Device) -> Self {
+        if self.0.lock().0.storage.is_on(device) {
+            self
+        } else {
+            Self::new(self.snapshot().on(device), None)
+        }
     }
 
     /// Work is done on such a copy, so that no lock is held while other threads help with it.

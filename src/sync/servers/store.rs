@@ -12,7 +12,7 @@ use burn::{
 use super::{message::Push, slices::Slice};
 use crate::{
     optim::{SavedState, Updater},
-    params::{Role, blend, exact_tensor, into_host},
+    params::{Buffer, Role, blend, exact_tensor},
 };
 
 /// A buffer for each slice. Readers hold a snapshot, which an update copies instead of changing.
@@ -127,7 +127,8 @@ const CONTAINER: &str = "Struct:Slices";
 
 impl Slices {
     fn into_weights(self, statistics: Vec<Option<TensorData>>) -> Weights {
-        let mut trained = self.0.into_iter().map(|(_, param)| into_host(param.consume().1));
+        let mut trained =
+            self.0.into_iter().map(|(_, param)| Buffer::of(param.consume().1).into_data());
         Arc::new(
             statistics
                 .into_iter()

@@ -8,11 +8,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use burn::{
-    module::Module,
-    store::RecordError,
-    tensor::{Bytes, TensorData},
-};
+use burn::{module::Module, store::RecordError, tensor::Bytes};
 use parking_lot::Mutex;
 
 use super::{
@@ -26,7 +22,7 @@ use super::{
 use crate::{
     comm::{Comm, Failure, Line, Post, WorkerError},
     panics::catch_panic,
-    params::{Pack, Stored},
+    params::{Buffer, Pack, Stored, download},
     sync::Snapshot,
     train::{Moment, TrainError, worker::Worker},
 };
@@ -189,11 +185,11 @@ fn write_finite(path: &Path, serialize: Serialize, worker: usize) -> Result<Stri
     Ok(checksum(&bytes))
 }
 
-fn outer_pack(outer: Vec<Vec<TensorData>>) -> Pack {
+fn outer_pack(outer: Vec<Vec<Buffer>>) -> Pack {
     let mut pack = Pack::default();
     pack.scalars.insert("buffers".into(), outer.len().into());
     for (buffer, slots) in outer.into_iter().enumerate() {
-        let named = slots
+        let named = download(slots)
             .into_iter()
             .enumerate()
             .map(|(slot, data)| (format!("{buffer}.{slot}"), Stored { id: None, data }));
@@ -203,12 +199,14 @@ fn outer_pack(outer: Vec<Vec<TensorData>>) -> Pack {
 }
 
 /// The inverse of [`outer_pack`].
-pub(super) fn outer_buffers(mut pack: Pack) -> Vec<Vec<TensorData>> {
+pub(super) fn outer_buffers(mut pack: Pack) -> Vec<Vec<Buffer>> {
     let buffers =
         pack.scalars.get("buffers").and_then(|&count| count.try_into().ok()).unwrap_or(0_usize);
     let slots = |buffer| {
         (0..)
-            .map_while(|slot| Some(pack.tensors.remove(&format!("{buffer}.{slot}"))?.data))
+            .map_while(|slot| {
+                Some(Buffer::Host(pack.tensors.remove(&format!("{buffer}.{slot}"))?.data))
+            })
             .collect()
     };
     (0..buffers).map(slots).collect()

@@ -23,7 +23,7 @@ fn ours(rule: impl Into<Rule>) -> UpdaterConfig {
 }
 
 /// One of each formula.
-fn all_rules() -> Vec<Rule> {
+pub fn all_rules() -> Vec<Rule> {
     let rmsprop = |centered, momentum| {
         RmsPropRule::new().with_centered(centered).with_momentum(momentum).into()
     };

@@ -86,7 +86,11 @@ fn gradients<T: Table>(model: &Scorer<T>, step: usize) -> GradientsParams {
     TrainStep::step(model, skewed(&[step], &model.devices()[0])).grads
 }
 
-fn fit<T: Table>(mut model: Scorer<T>, updater: &mut Updater, steps: Range<usize>) -> Scorer<T> {
+pub fn fit<T: Table>(
+    mut model: Scorer<T>,
+    updater: &mut Updater,
+    steps: Range<usize>,
+) -> Scorer<T> {
     for step in steps {
         let grads = gradients(&model, step);
         model = updater.step(0.01 * (1.0 + (step as f64 / 7.0).sin()), model, grads);
@@ -95,7 +99,7 @@ fn fit<T: Table>(mut model: Scorer<T>, updater: &mut Updater, steps: Range<usize
 }
 
 /// The weights, and then their averages.
-fn outcome(model: &impl Module, updater: &Updater) -> Vec<f64> {
+pub fn outcome(model: &impl Module, updater: &Updater) -> Vec<f64> {
     [weights(model), updater.averaged(model).as_ref().map(weights).unwrap_or_default()].concat()
 }
 
