@@ -129,8 +129,9 @@ mod gpu {
             }
             _ => None,
         };
-        let all: Vec<_> =
-            (0..).map_while(nth).map(|gpu| Device::new(DispatchDevice::Cube(gpu))).collect();
+        let others = (1..).map_while(nth).map(|gpu| Device::new(DispatchDevice::Cube(gpu)));
+        // To Burn, wgpu's default device is another than the same card by its number.
+        let all: Vec<_> = [device.clone().inner()].into_iter().chain(others).collect();
         if all.len() > 1 { all } else { Vec::new() }
     }
 }

@@ -4,6 +4,7 @@ mod accuracy;
 mod average;
 mod batch_norm;
 mod checkpoint;
+mod growth;
 mod job;
 mod load;
 #[path = "../../examples/fashion_mnist/model.rs"]
@@ -44,6 +45,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("load", "memory") => load::peak_megabytes(contestant),
         ("load", _) => load::samples_per_second(case, contestant, data),
         ("parse", "ctf") => load::ctf_megabytes_per_second(contestant, data),
+        ("growth", "") => growth::milliseconds(contestant, data).and_then(|milliseconds| {
+            if Process::current()?.rank == 0 {
+                println!("{}", peak_megabytes()?);
+            }
+            Ok(milliseconds)
+        }),
         ("job", "") => job::samples_per_second(contestant, data),
         ("job", "net") => job::net_samples_per_second(contestant, data),
         ("checkpoint", "") => checkpoint::milliseconds(contestant),

@@ -41,7 +41,7 @@ struct Options {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let options = Options::parse();
+    let (options, device) = (Options::parse(), burn_convoy::open_device("default")?.autodiff());
     let adam = UpdaterConfig::new(Rule::adam());
     let all_steps = FIRST_STEPS + options.steps;
     println!("{:<30}{:>8}{:>10}{:>12}", "", "steps", "loss", "ms a step");
@@ -50,26 +50,34 @@ fn main() -> Result<(), Box<dyn Error>> {
         AdamConfig::new().init().into(),
         FIRST_STEPS,
         &options,
+        &device,
     );
-    train::<SparseEmbedding>("SparseEmbedding, exact", adam.init()?, all_steps, &options);
+    train::<SparseEmbedding>("SparseEmbedding, exact", adam.init()?, all_steps, &options, &device);
     train::<SparseEmbedding>(
         "SparseEmbedding, lazy",
         adam.with_idle_rows(IdleRows::Lazy).init()?,
         all_steps,
         &options,
+        &device,
     );
     Ok(())
 }
 
 /// Prints the loss on unseen clicks and the median step time, after the first steps and at the end.
-fn train<T: Table>(name: &str, mut updater: Updater, steps: usize, options: &Options) {
-    let (device, rows) = (burn_convoy::open_device("default")?.autodiff(), options.rows as usize);
+fn train<T: Table>(
+    name: &str,
+    mut updater: Updater,
+    steps: usize,
+    options: &Options,
+    device: &Device,
+) {
+    let rows = options.rows as usize;
     device.seed(0);
     let (mut model, mut times) =
-        (Recommender::<T>::new(rows, options.width.get(), &device), Vec::new());
+        (Recommender::<T>::new(rows, options.width.get(), device), Vec::new());
     for step in 1..=steps {
         let (clicks, start) =
-            (Clicks::generate(step, options.batch_size.get(), rows, &device), Instant::now());
+            (Clicks::generate(step, options.batch_size.get(), rows, device), Instant::now());
         let grads = GradientsParams::from_grads(model.loss(clicks).backward(), &model);
         model = updater.step(LR, model, grads);
         times.push(start.elapsed());

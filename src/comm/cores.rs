@@ -55,7 +55,7 @@ fn warn_if_starved(workers: usize, bound: usize, host_cores: usize, ranks_on_hos
             eprintln!(
                 "warning: this rank is bound to {bound} of the host's {host_cores} cores, which \
                  starves the threads of its {workers} worker(s). Give mpirun `--bind-to none`, or \
-                 `--map-by slot:PE=N` for N cores a rank."
+                 `--map-by slot:PE=N` for N cores a rank; give srun `--cpus-per-task`."
             );
         });
     }

@@ -1,5 +1,5 @@
-//! The weighted sum of buffers that are on GPUs. A process adds its own up there, and only their
-//! mean goes through the host, to the other ranks.
+//! The weighted sum of buffers that are on GPUs. A process adds its own up on the first of them,
+//! and only their mean goes through the host, to the other ranks.
 
 use burn::tensor::{DType, Device, Tensor};
 use rayon::ThreadPool;
@@ -8,7 +8,7 @@ use super::{
     spread::{Overwrite, Spread},
     sum::{Contribution, Fault, Sum},
 };
-use crate::params::{Buffer, staged};
+use crate::params::{Buffer, Place, moved, staged};
 
 impl Sum<'_, '_> {
     pub fn first_gpu(&self) -> Option<Device> {
@@ -25,6 +25,12 @@ impl Sum<'_, '_> {
         let weights: Vec<_> = self.workers.iter().map(|worker| worker.weight).collect();
         let count = self.workers[0].buffers.len();
         let homes: Vec<_> = (0..count).map(|index| self.home(index, gpu)).collect();
+        let origins: Vec<Vec<_>> = self
+            .workers
+            .iter()
+            .map(|worker| worker.buffers.iter().map(Buffer::gpu).collect())
+            .collect();
+        self.relocate(|_| homes.iter().cloned().map(Some).collect());
         let mut means: Vec<_> = (0..count).map(|index| self.mean(index, &homes[index])).collect();
         if self.link.ranks() > 1 {
             means = self.over_ranks(means, weights.iter().sum(), pool)?;
@@ -34,8 +40,10 @@ impl Sum<'_, '_> {
 
         for (index, (mean, (device, stored))) in means.into_iter().zip(homes).enumerate() {
             let (shape, dtype) = (mean.shape().clone(), mean.dtype());
-            if shape.num_elements() == 0 { continue; }
-let at_home = |buffer: &Buffer| buffer.clone().into_flat(&device, stored);
+            if shape.num_elements() == 0 {
+                continue;
+            }
+            let at_home = |buffer: &Buffer| buffer.clone().into_flat(&device, stored);
             let companions = self.companions.get_mut(index).map_or(&mut [][..], Vec::as_mut_slice);
             let mut kept: Vec<_> = companions.iter().map(at_home).collect();
             let mut own: Vec<_> =
@@ -51,8 +59,15 @@ let at_home = |buffer: &Buffer| buffer.clone().into_flat(&device, stored);
                 *buffer = Buffer::Gpu { values, shape: shape.clone(), dtype };
             }
         }
+        self.relocate(|seat| origins[seat].clone());
         let anchors = self.companions.iter().enumerate();
         self.check(anchors.filter_map(|(index, companions)| Some((index, companions.first()?))))
+    }
+
+    fn relocate(&mut self, places: impl Fn(usize) -> Vec<Place>) {
+        for (seat, worker) in self.workers.iter_mut().enumerate() {
+            worker.buffers = moved(std::mem::take(&mut worker.buffers), places(seat));
+        }
     }
 
     /// Where a buffer is summed, and in which type.
@@ -69,7 +84,11 @@ let at_home = |buffer: &Buffer| buffer.clone().into_flat(&device, stored);
         let at_home = |buffer: &Buffer| buffer.clone().into_flat(device, *stored);
         let (first, mut total) = (&self.workers[0].buffers[index], 0.0);
         let mut mean = None::<Tensor<1>>;
-        for worker in self.workers.iter().filter(|worker| worker.weight > 0.0 && first.shape().num_elements() > 0) {
+        for worker in self
+            .workers
+            .iter()
+            .filter(|worker| worker.weight > 0.0 && first.shape().num_elements() > 0)
+        {
             let values = at_home(&worker.buffers[index]);
             total += worker.weight;
             mean = Some(match mean {

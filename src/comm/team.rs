@@ -14,7 +14,7 @@ use super::{
     world::{Call, Link, world},
 };
 
-use crate::panics::catch_panic;
+use crate::{panics::catch_panic, params::Stream};
 
 /// Far above the cores of any host; a larger number is a typing error that would exhaust memory.
 const MAX_WORKERS: usize = 1024;
@@ -29,6 +29,7 @@ pub(crate) struct Team {
     pub(super) link: Link,
     /// One pool for each worker. Burn's CPU kernels use the pool that they are called from.
     pools: Vec<ThreadPool>,
+    streams: Vec<Stream>,
     /// Spans all the workers' cores, and runs only while the workers wait for it.
     pub collective_pool: Arc<ThreadPool>,
     rank_on_host: usize,
@@ -60,6 +61,7 @@ impl Team {
         let team = Self {
             link,
             pools: pools.collect::<Result<_, _>>()?,
+            streams: (0..workers).map(|_| Stream::lease()).collect(),
             collective_pool: Arc::new(pool(
                 "collective".into(),
                 (threads * workers).min(rayon::current_num_threads()),
@@ -171,7 +173,8 @@ impl Team {
             for (seat, (input, output)) in inputs.into_iter().zip(&mut outputs).enumerate() {
                 let (work, sender) = (&work, sender.clone());
                 scope.spawn(move || {
-                    *output = self.pools[seat].install(|| work(seat, input));
+                    *output =
+                        self.pools[seat].install(|| self.streams[seat].run(|| work(seat, input)));
                     sender.send(())
                 });
             }

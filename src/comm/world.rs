@@ -150,10 +150,18 @@ fn joined() -> Result<(&'static dyn World, u64), WorkerError> {
 /// The least number of ranks that the launcher has started, or `None` if there is no launcher.
 pub(super) fn announced_ranks() -> Option<usize> {
     // Open MPI sets the first and MPICH's family the second; PMIx, as under Slurm, gives only a rank.
-    let number = |name| env::var(name).ok()?.parse::<usize>().ok();
     number("OMPI_COMM_WORLD_SIZE")
         .or_else(|| number("PMI_SIZE"))
-        .or_else(|| Some(number("PMIX_RANK")? + 1))
+        .or_else(|| Some(slurm_tasks().max(number("PMIX_RANK")? + 1)))
+}
+
+/// The tasks that `srun` has started together.
+fn slurm_tasks() -> usize {
+    number("SLURM_STEP_NUM_TASKS").unwrap_or(1)
+}
+
+fn number(variable: &str) -> Option<usize> {
+    env::var(variable).ok()?.parse().ok()
 }
 
 fn join() -> Result<&'static dyn World, String> {
@@ -173,6 +181,11 @@ fn join() -> Result<&'static dyn World, String> {
         Some(2..) => Err(format!(
             "this process is one of several MPI ranks, but would train alone: {remedy}"
         )),
+        None if slurm_tasks() > 1 => {
+            Err("this process is one of several Slurm tasks, but would train alone: \
+             give srun `--mpi=pmix`, or unset SLURM_STEP_NUM_TASKS if each task is a run of its own"
+                .into())
+        }
         _ => Ok(&Alone),
     }
 }

@@ -82,8 +82,7 @@ impl Dense {
         }
         if is_gpu(&weight.device()) {
             // The kernel widens and rounds by itself.
-            let zeros =
-                || zeros(shape.iter().product(), &weight.device(), precision);
+            let zeros = || zeros(shape.iter().product(), &weight.device(), precision);
             self.buffers.push(self.residual.take().unwrap_or_else(zeros));
             let rounded = step.run_whole(weight, grad, &mut self.buffers);
             self.residual = self.buffers.pop();

@@ -33,7 +33,7 @@ impl Scale {
         };
         with_stand_ins(|| model.visit(&mut squares));
         #[cfg(feature = "gpu")]
-        match (squares.on_gpus.sum(), &mut squares.on_host) {
+        match (squares.on_gpus.sum(1.0), &mut squares.on_host) {
             (Some(sum), None) => return Self::OnGpu((sum.sqrt().recip() * limit).clamp_max(1.0)),
             (Some(sum), Some(on_host)) => *on_host += sum.into_scalar::<f64>(),
             (None, _) => {}
@@ -46,7 +46,7 @@ struct Squares<'a> {
     grads: &'a mut GradientsParams,
     on_host: Option<f64>,
     #[cfg(feature = "gpu")]
-    on_gpus: super::gpu::Squares,
+    on_gpus: crate::params::gpu::Squares,
 }
 
 impl Squares<'_> {

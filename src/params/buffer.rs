@@ -1,6 +1,6 @@
 use burn::tensor::{DType, Device, Shape, Tensor, TensorData};
 
-use super::{is_finite, precision};
+use super::{Place, carried, is_finite, precision};
 use crate::backend::is_gpu;
 
 /// The values of a float tensor in `f32` or `f64`, left in the memory that they are computed in.
@@ -26,7 +26,11 @@ pub(crate) fn cast<const D: usize>(tensor: Tensor<D>, dtype: DType) -> Tensor<D>
 /// Nothing is computed on an empty tensor, here or elsewhere: Burn may fuse that with the work on
 /// a single number before it, and then does neither.
 pub(crate) fn zeros(len: usize, device: &Device, dtype: DType) -> Tensor<1> {
-    if len == 0 { Tensor::empty([0], (device, dtype)) } else { Tensor::zeros([len], (device, dtype)) }
+    if len == 0 {
+        Tensor::empty([0], (device, dtype))
+    } else {
+        Tensor::zeros([len], (device, dtype))
+    }
 }
 
 pub(crate) fn flat<const D: usize>(tensor: Tensor<D>) -> Tensor<1> {
@@ -78,7 +82,7 @@ impl Buffer {
     }
 
     /// The GPU that it is on, and its type there.
-    pub fn gpu(&self) -> Option<(Device, DType)> {
+    pub fn gpu(&self) -> Place {
         let Self::Gpu { values, .. } = self else { return None };
         Some((values.device(), values.dtype()))
     }
@@ -88,9 +92,11 @@ impl Buffer {
             Self::Host(data) => {
                 Self::Host(TensorData::full_dtype(data.shape().clone(), 0, data.dtype()))
             }
-            Self::Gpu { values, shape, dtype } => {
-                Self::Gpu { values: zeros(shape.num_elements(), &values.device(), values.dtype()), shape: shape.clone(), dtype: *dtype }
-            }
+            Self::Gpu { values, shape, dtype } => Self::Gpu {
+                values: zeros(shape.num_elements(), &values.device(), values.dtype()),
+                shape: shape.clone(),
+                dtype: *dtype,
+            },
         }
     }
 
@@ -132,12 +138,27 @@ impl Buffer {
                 dtype,
             ));
         };
-        let values =
-            Tensor::cat(parts.map(|&part| part.clone().into_flat(&device, stored)).collect(), 0);
+        let mut parts: Vec<_> =
+            parts.map(|&part| part.clone().into_flat(&device, stored)).collect();
+        let values = if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 0) };
         Self::Gpu { values, shape: shape.into(), dtype }
     }
 
-    pub fn as_host(&self) -> Option<&TensorData> {
+    /// The values from `start` on that fill a shape. On the host they are copied.
+    pub fn part(&self, start: usize, shape: Shape) -> Self {
+        let (len, dtype) = (shape.num_elements(), self.dtype());
+        match self {
+            Self::Host(data) => {
+                let bytes = &data.as_bytes()[start * dtype.size()..][..len * dtype.size()];
+                Self::Host(TensorData::from_bytes_vec(bytes.to_vec(), shape, dtype))
+            }
+            Self::Gpu { values, .. } => {
+                Self::Gpu { values: values.clone().narrow(0, start, len), shape, dtype }
+            }
+        }
+    }
+
+    fn as_host(&self) -> Option<&TensorData> {
         if let Self::Host(data) = self { Some(data) } else { None }
     }
 
@@ -145,6 +166,9 @@ impl Buffer {
     pub fn into_data(self) -> TensorData {
         match self {
             Self::Host(data) => data,
+            Self::Gpu { shape, dtype, .. } if shape.num_elements() == 0 => {
+                TensorData::full_dtype(shape, 0, dtype)
+            }
             Self::Gpu { .. } => super::download(vec![self]).remove(0),
         }
     }
@@ -168,7 +192,7 @@ impl Buffer {
                 let bytes = data.convert_dtype(dtype).into_bytes();
                 Tensor::from_data(TensorData::from_bytes(bytes, [len], dtype), (device, dtype))
             }
-            Self::Gpu { values, .. } => cast(values.to_device(device), dtype),
+            Self::Gpu { values, .. } => cast(carried(values, device), dtype),
         }
     }
 
@@ -185,21 +209,20 @@ impl Buffer {
 
     /// Whether none has a NaN or an infinity. One number comes back from the GPUs for all.
     pub fn are_finite<'a>(buffers: impl IntoIterator<Item = &'a Self>) -> bool {
-        let mut total: Option<Tensor<1>> = None;
-        for buffer in buffers {
-            match buffer {
-                Self::Host(data) if !is_finite(data) => return false,
-                Self::Gpu { values, shape, .. } if shape.num_elements() > 0 => {
-                    // Zero times a finite value is zero, and times any other NaN.
-                    let sum = cast(values.clone().mul_scalar(0.0).sum(), DType::F32);
-                    total = Some(match total {
-                        Some(total) => sum.to_device(&total.device()) + total,
-                        None => sum,
-                    });
+        let buffers: Vec<_> = buffers.into_iter().collect();
+        #[cfg(feature = "gpu")]
+        {
+            let mut squares = super::gpu::Squares::default();
+            for buffer in &buffers {
+                if let Self::Gpu { values, .. } = buffer {
+                    squares.add(values.clone());
                 }
-                _ => {}
+            }
+            // Zero times a finite value is zero, and times any other NaN.
+            if squares.sum(0.0).is_some_and(|sum| sum.into_scalar::<f64>() != 0.0) {
+                return false;
             }
         }
-        total.is_none_or(|total| total.into_scalar::<f32>().is_finite())
+        buffers.into_iter().filter_map(Self::as_host).all(is_finite)
     }
 }

@@ -2,10 +2,11 @@
 
 mod arithmetic;
 mod buffer;
-#[cfg(feature = "gpu")]
-pub(crate) mod cube;
+
 #[cfg(feature = "flex")]
 pub(crate) mod flex;
+#[cfg(feature = "gpu")]
+pub(crate) mod gpu;
 mod graft;
 mod hash;
 mod heap;
@@ -17,6 +18,7 @@ mod replica;
 mod split;
 mod staging;
 mod stand_in;
+mod stream;
 
 pub(crate) use arithmetic::{all_finite, blend, bytes_mut, exact_tensor, is_finite, precision};
 pub(crate) use buffer::{Buffer, cast, flat, zeros};
@@ -30,5 +32,6 @@ pub(crate) use pack::{Pack, Stored, outline, save};
 pub(crate) use pitch::Rows;
 pub(crate) use replica::{device, host_device, host_or, in_context_of, replica, training_device};
 pub(crate) use split::{Splits, Units, as_splittable, is_splittable};
-pub(crate) use staging::{download, staged};
+pub(crate) use staging::{Place, carried, download, moved, staged};
 pub(crate) use stand_in::{is_burns_optimizer, set_during, wants_stand_in, with_stand_ins};
+pub(crate) use stream::Stream;

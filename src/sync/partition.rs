@@ -12,7 +12,8 @@ use crate::{
     comm::{Comm, WorkerError},
     optim::{Updater, UpdaterError},
     params::{
-        Buffer, Splits, Units, download, exact_tensor, in_context_of, is_splittable, with_stand_ins,
+        Buffer, Splits, Units, carried, download, exact_tensor, in_context_of, is_splittable,
+        with_stand_ins,
     },
 };
 
@@ -114,7 +115,7 @@ fn gather<const D: usize>(
         });
     }
     comm.shared(|| ())?;
-    Ok(whole.wait().clone().to_device(&device))
+    Ok(carried(whole.wait().clone(), &device))
 }
 
 /// Changes the value of a parameter if it is of a layer that can be split.

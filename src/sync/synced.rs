@@ -61,6 +61,7 @@ impl<M: Module> Synced<M> {
         optimize: Optimize<M>,
     ) -> Result<(M, Self), Failure> {
         let mut inventory = Inventory::new(&replica);
+        inventory.check_untied()?;
         // The replicas of one process are copies of one model.
         let replica =
             if comm.team.ranks() > 1 { inventory.broadcast(comm, replica)? } else { replica };

@@ -1,10 +1,12 @@
 //! A replica's weights as the buffers of a sum: its dense tensors, and then its sparse tables.
 
+use std::collections::HashMap;
+
 use burn::module::{Module, ParamId};
 
 use crate::{
     comm::{Comm, Companions, Overwrite, WorkerError},
-    optim::{TableHandle, tables},
+    optim::{TableHandle, UpdaterError, tables},
     params::{Buffer, Listing, Role, Splits, listings, with_buffers},
 };
 
@@ -41,6 +43,21 @@ impl Inventory {
             listing.role = Role::Opaque;
         }
         Self { dense, synced_steps: vec![0; sparse.len()], tables: sparse, splits: Splits::new() }
+    }
+
+    /// Burn steps only the first of the parameters with one id, on the gradient of the last.
+    pub fn check_untied(&self) -> Result<(), UpdaterError> {
+        let mut paths = HashMap::new();
+        for Listing { id, path, .. } in self.listed(&[Role::Trained]) {
+            if let Some(first) = paths.insert(id, path) {
+                let remedy = format!(
+                    "{first:?} and {path:?} are clones of one parameter, of which Burn would train only one: \
+                     keep one field and use it twice, or initialize each"
+                );
+                return Err(UpdaterError::Unsuited { setting: "model", remedy });
+            }
+        }
+        Ok(())
     }
 
     /// Takes stock again, because parameters may have been frozen or thawed.

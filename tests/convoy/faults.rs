@@ -101,13 +101,11 @@ fn nothing_that_is_not_finite_reaches_a_checkpoint() {
 #[cfg(not(feature = "mpi"))]
 #[test]
 fn ranks_that_cannot_reach_each_other_do_not_train_alone() {
-    if argument().is_some() {
-        return assert_refused(
-            burn_convoy::Process::current(),
-            &["one of several MPI ranks", "would train alone"],
-        );
+    if let Some(remedy) = argument() {
+        return assert_refused(burn_convoy::Process::current(), &["would train alone", &remedy]);
     }
-    again(&["OMPI_COMM_WORLD_SIZE=2"], "").unwrap();
+    again(&["OMPI_COMM_WORLD_SIZE=2"], "one of several MPI ranks").unwrap();
+    again(&["SLURM_STEP_NUM_TASKS=2"], "--mpi=pmix").unwrap();
 }
 
 #[test]

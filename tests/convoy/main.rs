@@ -12,6 +12,7 @@ mod mpi;
 mod net;
 mod optim;
 mod partition;
+mod programs;
 mod servers;
 mod support;
 mod sync;

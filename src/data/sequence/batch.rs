@@ -51,6 +51,11 @@ impl SequenceBatch {
         &self.sequences
     }
 
+    /// The samples of a stream without the padding, such as the tokens that a loss is a mean over.
+    pub fn samples(&self, stream: &str) -> Result<usize, DataError> {
+        self.sequences.iter().map(|sequence| sequence.samples(stream)).sum()
+    }
+
     /// `[B, T, dim]`, with the zeros of a sparse stream filled in.
     pub fn floats(&self, stream: &str) -> Result<Tensor<3>, DataError> {
         if let Some(made) = self.recall(stream, || Form::Floats) {

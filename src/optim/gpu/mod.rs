@@ -4,12 +4,12 @@
 //! A kernel unrolls that when it is compiled, and gets the rate and all other numbers at each launch.
 
 mod interpreter;
-mod launch;
+
 mod program;
 pub(super) mod rows;
-mod squares;
+
 mod update;
 
 pub(super) use program::{Recording, Symbol};
-pub(super) use squares::Squares;
+
 pub(super) use update::update;

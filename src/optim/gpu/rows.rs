@@ -4,13 +4,12 @@
 use burn::tensor::Tensor;
 use cubecl::prelude::*;
 
-use super::{
-    Recording,
-    interpreter::evaluate,
+use super::{Recording, interpreter::evaluate, program::Program};
+use crate::params::gpu::{
+    from_handle, into_handle,
     launch::{CubeTensor, addresses, element, empty, grid, owned, upload_indices, upload_numbers},
-    program::Program,
+    queue,
 };
-use crate::params::cube::{from_handle, into_handle, queue};
 
 /// Steps that take the buffers of a row to new ones, in a form that kernels can read.
 #[derive(Default)]

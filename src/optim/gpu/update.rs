@@ -6,17 +6,16 @@ use cubecl::{
     std::tensor::layout::linear::{LinearView, LinearViewMut},
 };
 
-use super::{
-    Recording,
-    interpreter::evaluate,
-    launch::{CubeTensor, addresses, element, empty, grid, owned, vector_size},
-    program::Program,
-};
+use super::{Recording, interpreter::evaluate, program::Program};
 use crate::{
     optim::Step,
     params::{
-        cast,
-        cube::{from_handle, into_handle, queue},
+        carried, cast,
+        gpu::{
+            from_handle, into_handle,
+            launch::{CubeTensor, addresses, element, empty, grid, owned, vector_size},
+            queue,
+        },
         precision,
     },
 };
@@ -35,7 +34,7 @@ pub(in crate::optim) fn update<const D: usize>(
     let factor = step
         .factor
         .clone()
-        .map(|factor| cast(factor.to_device(&weight.device()), precision(stored)));
+        .map(|factor| cast(carried(factor, &weight.device()), precision(stored)));
     let recording = record(step, slots, stored != precision(stored), factor.is_some());
 
     let mut inputs = vec![into_handle(weight), into_handle(grad)];

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     comm::{Comm, Failure, Line, Post, WorkerError},
     panics::catch_panic,
-    params::{Buffer, Pack, Stored, download},
+    params::{Buffer, Pack, Stored, Stream, download},
     sync::Snapshot,
     train::{Moment, TrainError, worker::Worker},
 };
@@ -109,7 +109,8 @@ impl Writer {
             };
             let (config, failure) = (self.config.clone(), self.failure.clone());
             *thread = Some(thread::spawn(move || {
-                let written = catch_panic(|| write(post, &config, manifest, shares));
+                let written =
+                    catch_panic(|| Stream::lease().run(|| write(post, &config, manifest, shares)));
                 let panicked =
                     |message| Err(CheckpointError::at(&config.workspace)(message).into());
                 if let Err(error) = written.unwrap_or_else(panicked) {

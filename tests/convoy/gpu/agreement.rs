@@ -163,4 +163,3 @@ fn a_checkpoint_of_one_backend_resumes_on_the_other() {
         );
     }
 }
-

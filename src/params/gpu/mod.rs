@@ -1,0 +1,8 @@
+//! Access to GPU tensors for kernels of our own.
+
+pub(crate) mod launch;
+mod queue;
+mod squares;
+
+pub(crate) use queue::{from_handle, into_handle, queue};
+pub(crate) use squares::Squares;
