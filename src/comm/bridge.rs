@@ -24,6 +24,7 @@ impl Bridge {
 
     /// Gives each worker the piece that is meant for it, and gets one from each.
     pub fn all_to_all(&self, pieces: Pieces) -> Result<Pieces, WorkerError> {
+        let pieces = pieces.into_iter().map(|piece| piece.map(Buffer::handed_over)).collect();
         self.meeting.attend(self.worker - self.local.start, 0, pieces, |mut seats| {
             let (link, threads) = (self.link, self.local.len());
             let mut parcel = |rank: usize| -> Vec<Pieces> {

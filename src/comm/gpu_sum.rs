@@ -60,6 +60,9 @@ impl Sum<'_, '_> {
             }
         }
         self.relocate(|seat| origins[seat].clone());
+        for worker in self.workers.iter_mut() {
+            worker.buffers = worker.buffers.drain(..).map(Buffer::handed_over).collect();
+        }
         let anchors = self.companions.iter().enumerate();
         self.check(anchors.filter_map(|(index, companions)| Some((index, companions.first()?))))
     }

@@ -1,6 +1,6 @@
 use burn::tensor::{DType, Device, Shape, Tensor, TensorData};
 
-use super::{Place, carried, is_finite, precision};
+use super::{Place, carried, for_other_threads, is_finite, precision};
 use crate::backend::is_gpu;
 
 /// The values of a float tensor in `f32` or `f64`, left in the memory that they are computed in.
@@ -85,6 +85,11 @@ impl Buffer {
     pub fn gpu(&self) -> Place {
         let Self::Gpu { values, .. } = self else { return None };
         Some((values.device(), values.dtype()))
+    }
+
+    /// For another thread; see [`for_other_threads`].
+    pub fn handed_over(self) -> Self {
+        if self.gpu().is_some() { for_other_threads(|| self.clone()) } else { self }
     }
 
     pub fn zeros_like(&self) -> Self {

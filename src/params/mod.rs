@@ -34,4 +34,4 @@ pub(crate) use replica::{device, host_device, host_or, in_context_of, replica, t
 pub(crate) use split::{Splits, Units, as_splittable, is_splittable};
 pub(crate) use staging::{Place, carried, download, moved, staged};
 pub(crate) use stand_in::{is_burns_optimizer, set_during, wants_stand_in, with_stand_ins};
-pub(crate) use stream::Stream;
+pub(crate) use stream::{Stream, for_other_threads};

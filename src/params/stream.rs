@@ -1,3 +1,5 @@
+use std::sync::LazyLock;
+
 use burn::backend::StreamId;
 use parking_lot::Mutex;
 
@@ -24,4 +26,14 @@ impl Drop for Stream {
     fn drop(&mut self) {
         FREE.lock().push(self.0);
     }
+}
+
+/// Runs `copy`, whose clones of GPU tensors may then go to other threads.
+///
+/// Burn's fusion counts a tensor's clones, and one that a thread uses up is counted out before its
+/// operation is queued. If another thread drops the last clone just then, the operation finds the
+/// tensor gone. Clones made on a stream that nobody works on have a count of their own.
+pub(crate) fn for_other_threads<T>(copy: impl FnOnce() -> T) -> T {
+    static NOBODYS: LazyLock<StreamId> = LazyLock::new(StreamId::allocate);
+    NOBODYS.executes(copy)
 }

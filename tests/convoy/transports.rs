@@ -50,12 +50,14 @@ pub fn mpirun(ranks: usize, options: &[&str], argument: &str) -> Result<String, 
 }
 
 /// The outcomes of the calling test on ranks over shared memory, on ranks over TCP, and on threads
-/// within two ranks. Each rank's argument is its number of threads.
+/// within two ranks. Each rank's argument is its number of threads. Each process takes long to
+/// start a GPU, which sees nothing of the transport, so a named device gets only one of them.
 fn on_ranks(workers: usize) -> impl Iterator<Item = Result<String, String>> {
     let layouts = [(workers, &[][..]), (workers, OVER_TCP), (2, &[])].into_iter().enumerate();
     let usable = layouts.filter(move |(index, _)| {
         cfg!(feature = "mpi") && (*index < 2 || workers.is_multiple_of(2) && workers > 2)
     });
+    let usable = usable.rev().take(if named_device().is_some() { 1 } else { usize::MAX });
     usable.map(move |(_, (ranks, options))| mpirun(ranks, options, &(workers / ranks).to_string()))
 }
 

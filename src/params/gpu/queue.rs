@@ -3,7 +3,7 @@
 
 use burn::{
     backend::{
-        Cube, ExecutionError,
+        Cube, ExecutionError, TensorMetadata,
         fusion::{
             FusionRuntime,
             custom::{CustomOpIr, HandleContainer, Operation, OperationIr, StreamId, TensorIr},
@@ -33,6 +33,8 @@ pub(crate) fn queue(
     launch: impl FnOnce(Vec<CubeTensor>) -> Vec<CubeTensor> + Send + 'static,
 ) -> Vec<Handle> {
     let client = inputs[0].client.clone();
+    // Until the operation is queued, lest another thread drop the last clone of an input.
+    let _shared: Vec<_> = inputs.iter().filter(|input| !input.can_mut()).cloned().collect();
     let inputs: Vec<_> = inputs.into_iter().map(Handle::into_ir).collect();
     let empty = |(shape, dtype)| TensorIr::uninit(client.create_empty_handle(), shape, dtype);
     let outputs: Vec<_> = outputs.into_iter().map(empty).collect();

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     comm::{Comm, Failure, Line, Post, WorkerError},
     panics::catch_panic,
-    params::{Buffer, Pack, Stored, Stream, download},
+    params::{Buffer, Pack, Stored, Stream, download, for_other_threads},
     sync::Snapshot,
     train::{Moment, TrainError, worker::Worker},
 };
@@ -71,10 +71,13 @@ impl Writer {
         at: Moment,
         owes_review: bool,
     ) -> Result<(), Failure> {
-        let Snapshot { round, has_weights, optimizers, outer } = worker.synced.snapshot(comm);
+        let Snapshot { round, has_weights, optimizers, outer } =
+            for_other_threads(|| worker.synced.snapshot(comm));
         let mut files: Vec<(_, Serialize)> = Vec::new();
         if has_weights {
+            // The first copy applies the statistics that Burn has parked, on the worker's own stream.
             let model = worker.model.valid();
+            let model = for_other_threads(|| model.valid());
             files
                 .push((weights_file(comm.worker()), Box::new(|| model.into_record().into_bytes())));
         }
