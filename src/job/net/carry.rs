@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::{
     comm::Failure,
     data::SequenceBatch,
-    params::{Pack, Stored, exact_tensor},
+    params::{Buffer, Pack, Stored, exact_tensor},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -64,7 +64,9 @@ impl Carry {
         let stored = |window, data: TensorData| Stored { id: Some(window), data };
         let states = self.0.lock();
         let tensors = states.iter().map(|((layer, strip), (window, row))| {
-            (format!("{layer}.{strip}"), stored(*window, row.to_data()))
+            // `to_data` would read a GPU only later.
+            let data = Buffer::of(row.clone()).into_data().convert_dtype(row.dtype());
+            (format!("{layer}.{strip}"), stored(*window, data))
         });
         Pack { tensors: tensors.collect(), ..Pack::default() }
     }

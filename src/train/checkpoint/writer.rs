@@ -78,8 +78,9 @@ impl Writer {
             // The first copy applies the statistics that Burn has parked, on the worker's own stream.
             let model = worker.model.valid();
             let model = for_other_threads(|| model.valid());
-            files
-                .push((weights_file(comm.worker()), Box::new(|| model.into_record().into_bytes())));
+            // A record reads a GPU only when it is written, and `model` keeps steps off its memory until then.
+            let serialize = move || model.clone().into_record().into_bytes();
+            files.push((weights_file(comm.worker()), Box::new(serialize)));
         }
         if let Some(memory) = worker.memory.map(|memory| (memory.save)(&worker.model)) {
             files.push((memory_file(comm.worker()), Box::new(|| memory.into_bytes())));
