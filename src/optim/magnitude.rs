@@ -19,7 +19,7 @@ pub(super) enum Scale {
     Known(f64),
     /// For a model that is all on GPUs, so that a step never waits for them.
     #[cfg(feature = "gpu")]
-    OnGpu(Tensor<1>),
+    OnGpu(std::sync::Arc<Tensor<1>>),
 }
 
 impl Scale {
@@ -34,7 +34,9 @@ impl Scale {
         with_stand_ins(|| model.visit(&mut squares));
         #[cfg(feature = "gpu")]
         match (squares.on_gpus.sum(1.0), &mut squares.on_host) {
-            (Some(sum), None) => return Self::OnGpu((sum.sqrt().recip() * limit).clamp_max(1.0)),
+            (Some(sum), None) => {
+                return Self::OnGpu((sum.sqrt().recip() * limit).clamp_max(1.0).into());
+            }
             (Some(sum), Some(on_host)) => *on_host += sum.into_scalar::<f64>(),
             (None, _) => {}
         }

@@ -25,7 +25,7 @@ pub(crate) struct Step {
     /// What clipping by norm multiplies the gradient by.
     pub scale: f64,
     /// The same, where a GPU has computed it and the host does not wait to learn it.
-    pub(super) factor: Option<Tensor<1>>,
+    pub(super) factor: Option<Arc<Tensor<1>>>,
     pub(super) clip: [f64; 2],
     pub(super) l2: f64,
     pub(super) retained: f64,

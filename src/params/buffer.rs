@@ -5,6 +5,7 @@ use crate::backend::is_gpu;
 
 /// The values of a float tensor in `f32` or `f64`, left in the memory that they are computed in.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "it takes the room of the tensor that it stands for")]
 pub(crate) enum Buffer {
     Host(TensorData),
     Gpu {

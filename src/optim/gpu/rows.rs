@@ -160,6 +160,7 @@ pub(in crate::optim) fn gather(
 }
 
 #[cube(launch, address_type = "dynamic")]
+#[allow(clippy::needless_range_loop, reason = "CubeCL unrolls only ranges")]
 fn gather_kernel<F: Float, N: Size>(
     table: &Sequence<Box<[Vector<F, N>]>>,
     block: &mut Sequence<Box<[Vector<F, N>]>>,

@@ -33,7 +33,8 @@ pub(in crate::optim) fn update<const D: usize>(
     let (stored, slots) = (weight.dtype(), state.len());
     let factor = step
         .factor
-        .clone()
+        .as_deref()
+        .cloned()
         .map(|factor| cast(carried(factor, &weight.device()), precision(stored)));
     let recording = record(step, slots, stored != precision(stored), factor.is_some());
 
