@@ -6,12 +6,12 @@ use std::{
     path::Path,
 };
 
-use burn::{module::Module, tensor::Bytes};
+use burn::module::Module;
 use serde::{Deserialize, Serialize};
 
 use super::{Job, JobError, Metrics, export::replace};
 use crate::{
-    params::{Pack, outline},
+    params::{Pack, outline, read_file},
     train::Checkpoint,
 };
 
@@ -89,8 +89,7 @@ fn read(source: &Path) -> Result<Pack, JobError> {
     if source.is_dir() {
         return Ok(Checkpoint::open(source)?.common_weights()?);
     }
-    let bytes = fs::read(source).map_err(JobError::at(source))?;
-    Pack::from_bytes(Bytes::from_bytes_vec(bytes)).map_err(JobError::at(source))
+    Pack::from_bytes(read_file(source).map_err(JobError::at(source))?).map_err(JobError::at(source))
 }
 
 /// What says that the workspace's model is final, and of which step.

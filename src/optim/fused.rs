@@ -11,7 +11,7 @@ use super::{
     sparse::{self, Version},
     step::Step,
 };
-use crate::params::{Buffer, exact_tensor, host_or};
+use crate::params::{Buffer, detached, download, exact_tensor, host_or};
 
 /// An [`UpdaterConfig`] as a Burn [`Optimizer`], made by [`UpdaterConfig::build`].
 ///
@@ -124,11 +124,11 @@ impl RecordState for FusedState {
             Kept::Sparse(version) => version.save(prefix, out),
             Kept::Dense(Dense { tally, buffers, residual }) => {
                 let names = (0..buffers.len()).map(|index| format!("buffers.{index}"));
-                for (name, buffer) in
-                    names.chain(["residual".into()]).zip(buffers.iter().chain(residual))
-                {
-                    // `to_data` would read a GPU's buffer only later, when steps have changed it.
-                    out.push_tensor(prefix, &name, Buffer::of(buffer.clone()).into_data());
+                // `to_data` would read a GPU's buffer only later, when steps have changed it.
+                let values =
+                    download(buffers.iter().chain(residual).map(Buffer::borrowing).collect());
+                for (name, values) in names.chain(["residual".into()]).zip(values) {
+                    out.push_tensor(prefix, &name, values);
                 }
                 *tally
             }
@@ -156,7 +156,7 @@ impl RecordState for FusedState {
         let mut tensor = |name: &str| {
             let data = src.take_tensor(prefix, name).filter(|data| data.rank() == 1)?;
             // Burn offers its default device, which may be a GPU that this worker does not use.
-            Some(exact_tensor(data, &host_or(device)))
+            Some(exact_tensor(detached(&data), &host_or(device)))
         };
         let buffers = (0..).map_while(|index| tensor(&format!("buffers.{index}"))).collect();
         Some(Self(Kept::Dense(Dense { tally, buffers, residual: tensor("residual") })))

@@ -6,12 +6,12 @@ use burn::{
     module::{Module, Param},
     optim::{GradientsParams, OptimizerRecord},
     store::RecordError,
-    tensor::{Bytes, Device, Tensor, TensorData},
+    tensor::{Device, Tensor},
 };
 use serde_json::{Value, json};
 
 use super::{Updater, request::Request, tables, updater::visit_all};
-use crate::params::{Listing, Pack, Stored};
+use crate::params::{Listing, Pack, Stored, concatenated};
 
 /// Its entries are named `id.field`, and its metadata has the path of each id.
 #[derive(Clone, Default)]
@@ -53,7 +53,7 @@ impl SavedState {
                     [front.as_bytes(), data.as_bytes()],
                     front.num_elements() + data.num_elements(),
                 );
-                data = TensorData::from_bytes_vec(bytes.concat(), [len], data.dtype());
+                data = concatenated(bytes, [len], data.dtype());
             }
             self.0.tensors.insert(name, Stored { id, data });
         }
@@ -67,8 +67,8 @@ impl SavedState {
         let stretch = |name: &str| stretches.get(&name.split('.').next()?.parse().ok()?);
         let tensors = self.0.tensors.iter().filter_map(|(name, Stored { id, data })| {
             let (Range { start, end }, size) = (stretch(name)?.clone(), data.dtype().size());
-            let bytes = data.as_bytes().get(start * size..end * size)?.to_vec();
-            let data = TensorData::from_bytes_vec(bytes, [end - start], data.dtype());
+            let bytes = data.as_bytes().get(start * size..end * size)?;
+            let data = concatenated([bytes], [end - start], data.dtype());
             Some((name.clone(), Stored { id: *id, data }))
         });
         let (mut scalars, mut metadata) = (self.0.scalars.clone(), self.0.metadata.clone());
@@ -79,8 +79,8 @@ impl SavedState {
 }
 
 impl Updater {
-    pub(crate) fn to_bytes(&self) -> Result<Bytes, RecordError> {
-        self.to_record().into_bytes()
+    pub(crate) fn to_pack(&self) -> Result<Pack, RecordError> {
+        Pack::from_bytes(self.to_record().into_bytes()?)
     }
 
     pub(crate) fn with_state(self, state: SavedState) -> Result<Self, RecordError> {
@@ -106,7 +106,7 @@ impl Updater {
         }
         let mut updater = self.clone().with_state(state)?;
         drop(Request::Densify.during(|| visit_all(&mut updater.optimizer, model.valid().train())));
-        Ok(SavedState(Pack::from_bytes(updater.to_bytes()?)?))
+        Ok(SavedState(updater.to_pack()?))
     }
 
     /// What tells it from another optimizer. Burn's hide their settings, so they take a few steps.

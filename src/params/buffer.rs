@@ -1,6 +1,6 @@
 use burn::tensor::{DType, Device, Shape, Tensor, TensorData};
 
-use super::{Place, carried, for_other_threads, is_finite, precision};
+use super::{Place, carried, concatenated, for_other_threads, is_finite, precision};
 use crate::backend::is_gpu;
 
 /// The values of a float tensor in `f32` or `f64`, left in the memory that they are computed in.
@@ -17,10 +17,12 @@ pub(crate) enum Buffer {
 }
 
 pub(crate) fn cast<const D: usize>(tensor: Tensor<D>, dtype: DType) -> Tensor<D> {
-    match tensor.shape() {
-        _ if tensor.dtype() == dtype => tensor,
-        shape if shape.num_elements() == 0 => Tensor::empty(shape, (&tensor.device(), dtype)),
-        _ => tensor.cast(dtype),
+    if tensor.dtype() == dtype {
+        tensor
+    } else if tensor.shape().num_elements() == 0 {
+        Tensor::empty(tensor.shape(), (&tensor.device(), dtype))
+    } else {
+        tensor.cast(dtype)
     }
 }
 
@@ -57,6 +59,18 @@ impl Buffer {
         } else {
             Self::Host(tensor.into_data().convert_dtype(dtype))
         }
+    }
+
+    /// For reading a tensor of `f32` or `f64` that stays in use. On Flex, nothing is copied unless
+    /// the tensor is changed while this lives.
+    pub fn borrowing(tensor: &Tensor<1>) -> Self {
+        #[cfg(feature = "flex")]
+        if super::flex::holds(&tensor.device()) {
+            let storage = super::flex::packed(super::flex::into_storage(tensor.clone()));
+            let bytes = super::borrowed(storage.data_arc(), |bytes| bytes);
+            return Self::Host(TensorData::from_bytes(bytes, tensor.shape(), tensor.dtype()));
+        }
+        Self::of(tensor.clone())
     }
 
     /// In `f64` whenever it is on the host.
@@ -138,11 +152,7 @@ impl Buffer {
         let parts = parts.iter().filter(|part| part.shape().num_elements() > 0);
         let Some((device, stored)) = parts.clone().find_map(|part| part.gpu()) else {
             let bytes = parts.filter_map(|part| part.as_host()).map(TensorData::as_bytes);
-            return Self::Host(TensorData::from_bytes_vec(
-                bytes.collect::<Vec<_>>().concat(),
-                shape,
-                dtype,
-            ));
+            return Self::Host(concatenated(bytes, shape, dtype));
         };
         let mut parts: Vec<_> =
             parts.map(|&part| part.clone().into_flat(&device, stored)).collect();
@@ -156,7 +166,7 @@ impl Buffer {
         match self {
             Self::Host(data) => {
                 let bytes = &data.as_bytes()[start * dtype.size()..][..len * dtype.size()];
-                Self::Host(TensorData::from_bytes_vec(bytes.to_vec(), shape, dtype))
+                Self::Host(concatenated([bytes], shape, dtype))
             }
             Self::Gpu { values, .. } => {
                 Self::Gpu { values: values.clone().narrow(0, start, len), shape, dtype }

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod buffer;
+mod bytes;
 
 #[cfg(feature = "flex")]
 pub(crate) mod flex;
@@ -22,6 +23,7 @@ mod stream;
 
 pub(crate) use arithmetic::{all_finite, blend, bytes_mut, exact_tensor, is_finite, precision};
 pub(crate) use buffer::{Buffer, cast, flat, zeros};
+pub(crate) use bytes::{borrowed, concatenated, detached, read_file};
 pub(crate) use graft::graft;
 pub(crate) use hash::fingerprint;
 pub use hash::weights_hash;

@@ -9,7 +9,7 @@ use burn::{
 };
 use burn_pack::{Reader, Scalar, Writer};
 
-use super::{Splits, Units, blend, is_finite, precision, weights_hash};
+use super::{Splits, Units, blend, bytes::filled, is_finite, precision, weights_hash};
 
 #[derive(Clone, Default)]
 pub(crate) struct Pack {
@@ -25,9 +25,32 @@ pub(crate) struct Stored {
     pub data: TensorData,
 }
 
+impl Stored {
+    /// It looks at a piece at a time, so that a file is never all in memory.
+    fn is_finite(&self) -> bool {
+        const PIECE: usize = 1 << 18;
+        let (bytes, dtype) = (self.data.bytes(), self.data.dtype());
+        !dtype.is_float()
+            || (0..bytes.len()).step_by(PIECE).all(|start| {
+                let piece = bytes.view(start, bytes.len().min(start + PIECE));
+                let piece = piece.expect("the tensors of a file, or of its bytes, are views");
+                let len = piece.len() / dtype.size();
+                is_finite(&TensorData::from_bytes(piece, [len], dtype))
+            })
+    }
+}
+
 impl Pack {
     pub fn from_bytes(bytes: Bytes) -> Result<Self, RecordError> {
-        let reader = Reader::from_bytes(bytes)?;
+        Self::read(Reader::from_bytes(bytes)?)
+    }
+
+    /// Its tensors stay in the file until they are used, which panics if they cannot be read then.
+    pub fn open(path: &Path) -> Result<Self, RecordError> {
+        Self::read(Reader::from_file_exact(path)?)
+    }
+
+    fn read(reader: Reader) -> Result<Self, RecordError> {
         let (scalars, metadata) = (reader.scalars().clone(), reader.metadata().clone());
         let mut tensors = BTreeMap::new();
         for tensor in reader.into_tensors()? {
@@ -38,6 +61,15 @@ impl Pack {
     }
 
     pub fn into_bytes(self) -> Result<Bytes, RecordError> {
+        let writer = self.into_writer();
+        Ok(filled(writer.size()?, |bytes| writer.write_into(bytes))?)
+    }
+
+    pub fn save(self, path: &Path) -> Result<(), RecordError> {
+        Ok(self.into_writer().write_to_file(path)?)
+    }
+
+    fn into_writer(self) -> Writer {
         let tensors = self.tensors.into_iter().map(|(name, Stored { id, data })| {
             let (bytes, shape, dtype) = data.into_parts();
             burn_pack::Tensor::new(name, dtype, shape, id, bytes)
@@ -47,16 +79,12 @@ impl Pack {
             .scalars
             .iter()
             .fold(writer, |writer, (key, &value)| writer.with_scalar(key, value));
-        let writer = self
-            .metadata
-            .iter()
-            .fold(writer, |writer, (key, value)| writer.with_metadata(key, value));
-        Ok(writer.into_bytes()?)
+        self.metadata.iter().fold(writer, |writer, (key, value)| writer.with_metadata(key, value))
     }
 
-    /// The parameter of the first tensor that has a NaN or an infinity.
+    /// In a pack as it was read: the parameter of the first tensor that has a NaN or an infinity.
     pub fn first_not_finite(&self) -> Option<&str> {
-        let (name, stored) = self.tensors.iter().find(|(_, stored)| !is_finite(&stored.data))?;
+        let (name, stored) = self.tensors.iter().find(|(_, stored)| !stored.is_finite())?;
         Some(path(&self.metadata, name, stored))
     }
 

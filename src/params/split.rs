@@ -5,7 +5,7 @@ use std::{cell::Cell, collections::BTreeMap};
 use burn::tensor::{Shape, TensorData};
 use serde::{Deserialize, Serialize};
 
-use super::set_during;
+use super::{concatenated, set_during};
 
 thread_local! {
     static IS_SPLITTABLE: Cell<bool> = const { Cell::new(false) };
@@ -49,12 +49,11 @@ impl Units {
 
     pub fn cut(self, whole: &TensorData, worker: usize, workers: usize) -> TensorData {
         let (share, unit) = (self.share(worker, workers), self.inner * whole.dtype().size());
-        let rows: Vec<_> = whole
+        let rows = whole
             .as_bytes()
             .chunks(self.units * unit)
-            .map(|row| &row[share.start * unit..share.end * unit])
-            .collect();
-        self.like(whole, rows.concat(), share.len())
+            .map(|row| &row[share.start * unit..share.end * unit]);
+        self.like(whole, rows, share.len())
     }
 
     pub fn join(self, shares: &[TensorData]) -> TensorData {
@@ -63,11 +62,7 @@ impl Units {
                 share.as_bytes().chunks(share.as_bytes().len() / self.outer).nth(row)
             })
         };
-        self.like(
-            &shares[0],
-            (0..self.outer).flat_map(row).collect::<Vec<_>>().concat(),
-            self.units,
-        )
+        self.like(&shares[0], (0..self.outer).flat_map(row), self.units)
     }
 
     /// Whether `elements` can be one value for each weight of some of the units.
@@ -75,10 +70,15 @@ impl Units {
         elements > 0 && elements.is_multiple_of(self.outer * self.inner)
     }
 
-    fn like(self, model: &TensorData, bytes: Vec<u8>, units: usize) -> TensorData {
+    fn like<'a>(
+        self,
+        model: &TensorData,
+        parts: impl Iterator<Item = &'a [u8]>,
+        units: usize,
+    ) -> TensorData {
         let mut shape = model.shape().to_vec();
         shape[axis(model.shape())] =
             if model.rank() == 1 { self.outer * units * self.inner } else { units };
-        TensorData::from_bytes_vec(bytes, shape, model.dtype())
+        concatenated(parts, shape, model.dtype())
     }
 }

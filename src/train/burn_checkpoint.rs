@@ -13,12 +13,13 @@ use burn::{
     },
 };
 
-use crate::{comm::WorkerError, optim::Updater, params::Pack};
+use crate::{comm::WorkerError, optim::Updater};
 
 /// Keeps an optimizer's state from the disk if it has overflowed. The sync has checked the weights.
 pub(super) fn check_finite(updater: &Updater) -> Result<(), WorkerError> {
-    let pack = updater.to_bytes().and_then(Pack::from_bytes);
-    let pack = pack.map_err(|cause| WorkerError::Failed { worker: 0, cause: cause.into() })?;
+    let pack = updater
+        .to_pack()
+        .map_err(|cause| WorkerError::Failed { worker: 0, cause: cause.into() })?;
     match pack.first_not_finite() {
         Some(path) => Err(WorkerError::NotFinite {
             worker: 0,

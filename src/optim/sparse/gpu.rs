@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use burn::tensor::{DType, Device, Tensor, TensorData};
+use burn::tensor::{DType, Device, Tensor};
 
 use super::{
     distinct::Distinct,
@@ -14,7 +14,7 @@ use crate::{
         Step, Value,
         gpu::rows::{self, Errand, Script},
     },
-    params::{Buffer, exact_tensor, zeros},
+    params::{Buffer, concatenated, exact_tensor, zeros},
 };
 
 #[derive(Clone)]
@@ -31,7 +31,8 @@ pub(super) struct GpuBlock {
 
 impl GpuRows {
     pub fn new(weights: Tensor<1>, width: usize, state: usize) -> Self {
-        let state: Vec<_> = (0..state).map(|_| weights.zeros_like()).collect();
+        let blank = |_| zeros(weights.dims()[0], &weights.device(), weights.dtype());
+        let state: Vec<_> = (0..state).map(blank).collect();
         Self { buffers: [weights].into_iter().chain(state).collect(), width }
     }
 
@@ -39,12 +40,7 @@ impl GpuRows {
         let ([rows, buffers, width], dtype) = (stored.shape().dims(), stored.dtype());
         let buffer = |index| {
             let parts = stored.as_bytes().chunks(width * dtype.size()).skip(index).step_by(buffers);
-            let data = TensorData::from_bytes_vec(
-                parts.collect::<Vec<_>>().concat(),
-                [rows * width],
-                dtype,
-            );
-            exact_tensor(data, &device.clone().inner())
+            exact_tensor(concatenated(parts, [rows * width], dtype), &device.clone().inner())
         };
         Self { buffers: (0..buffers).map(buffer).collect(), width }
     }
@@ -55,12 +51,8 @@ impl GpuRows {
             (buffers[0].num_elements() / self.width, self.width * self.dtype().size());
         let row =
             |row: usize| buffers.iter().map(move |buffer| &buffer.as_bytes()[row * len..][..len]);
-        let bytes = (0..rows).flat_map(row).collect::<Vec<_>>().concat();
-        HostRows(Arc::new(TensorData::from_bytes_vec(
-            bytes,
-            [rows, buffers.len(), self.width],
-            self.dtype(),
-        )))
+        let shape = [rows, buffers.len(), self.width];
+        HostRows(Arc::new(concatenated((0..rows).flat_map(row), shape, self.dtype())))
     }
 
     pub fn device(&self) -> Device {

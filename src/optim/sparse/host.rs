@@ -16,7 +16,7 @@ use crate::{
         parallel,
         step::{Step, TILE},
     },
-    params::{Buffer, huge_zeros},
+    params::{Buffer, borrowed, huge_zeros},
 };
 
 /// The groups that a thread takes at a time.
@@ -50,6 +50,21 @@ impl HostRows {
             pairs.for_each(|(row, weights)| row[..width].copy_from_slice(weights));
             TensorData::new(values, shape)
         })))
+    }
+
+    /// The inverse of [`into_data`](Self::into_data).
+    pub fn from_data(saved: &TensorData) -> Self {
+        Self(Arc::new(with_lane!(saved.dtype(), E => {
+            let mut values = huge_zeros::<E>(saved.num_elements());
+            values.copy_from_slice(lanes(saved));
+            TensorData::new(values, saved.shape().clone())
+        })))
+    }
+
+    /// It shares the rows, as a clone does.
+    pub fn into_data(self) -> TensorData {
+        let (shape, dtype) = (self.0.shape().clone(), self.0.dtype());
+        TensorData::from_bytes(borrowed(self.0, TensorData::bytes), shape, dtype)
     }
 
     /// Gives the buffers of a row, end to end.

@@ -22,7 +22,7 @@ use crate::params::{Buffer, cast, precision};
 impl Version {
     pub(in crate::optim) fn save(&self, prefix: &str, out: &mut StateSink) -> Tally {
         let Table { rows, storage, clocks, tally, history, notes, .. } = self.snapshot();
-        out.push_tensor(prefix, "rows", Arc::unwrap_or_clone(storage.into_host().0));
+        out.push_tensor(prefix, "rows", storage.into_host().into_data());
         out.push_tensor(
             prefix,
             "clocks",
@@ -85,7 +85,7 @@ impl Version {
             && clocks.iter().all(|&step| step as usize <= tally.ticks);
         let clocks = Arc::new(clocks.as_chunks().0.to_vec());
         let (storage, history, notes) =
-            (Storage::Host(HostRows(Arc::new(values))), Arc::default(), Some(notes));
+            (Storage::Host(HostRows::from_data(&values)), Arc::default(), Some(notes));
         is_whole.then(|| {
             Self::new(
                 Table {

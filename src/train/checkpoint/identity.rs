@@ -40,6 +40,11 @@ impl Identity {
         self
     }
 
+    /// Null if it is not there.
+    pub fn get(&self, what: &str) -> &Value {
+        self.0.get(what).unwrap_or(&Value::Null)
+    }
+
     pub fn differences(&self, saved: &Self) -> Vec<String> {
         let mut found = Vec::new();
         compare("the", &json!(saved), &json!(self), &mut found);

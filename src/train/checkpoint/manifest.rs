@@ -1,12 +1,17 @@
 //! The checkpoint format. A change to it needs a new [`FORMAT`], and a way to read the old one.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufRead, BufReader},
+    path::Path,
+};
 
 use burn::data::dataloader::DataLoader;
 use burn_pack::Scalar;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::Identity;
 use crate::{
@@ -36,6 +41,17 @@ pub(super) fn optimizer_file(holder: Holder) -> String {
 
 pub(super) fn checksum(bytes: &[u8]) -> String {
     format!("{:016x}", xxh3_64(bytes))
+}
+
+/// The [`checksum`] of a file, which is never all in memory.
+pub(super) fn file_checksum(path: &Path) -> io::Result<String> {
+    let (mut hasher, mut file) =
+        (Xxh3Default::new(), BufReader::with_capacity(1 << 18, File::open(path)?));
+    while !file.fill_buf()?.is_empty() {
+        hasher.update(file.buffer());
+        file.consume(file.buffer().len());
+    }
+    Ok(format!("{:016x}", hasher.digest()))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,14 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use burn::tensor::Bytes;
-
 use super::{
     CheckpointError,
-    manifest::{Envelope, FORMAT, MANIFEST, Manifest, checksum, weights_file},
+    manifest::{Envelope, FORMAT, MANIFEST, Manifest, checksum, file_checksum, weights_file},
     workspace,
 };
-use crate::params::Pack;
+use crate::{
+    params::{Pack, read_file},
+    sync::SyncMethod,
+};
 
 pub(crate) struct Checkpoint {
     pub folder: PathBuf,
@@ -32,7 +33,7 @@ impl Checkpoint {
                 known: FORMAT,
             });
         }
-        check(&path, content.get().as_bytes(), Some(&expected))?;
+        check(&path, &checksum(content.get().as_bytes()), Some(&expected))?;
         let manifest = serde_json::from_str(content.get()).map_err(CheckpointError::at(&path))?;
         Ok(Self { folder: folder.into(), manifest })
     }
@@ -77,12 +78,15 @@ impl Checkpoint {
 
     /// Checks one of so many parts of the files.
     pub(super) fn verify(&self, part: usize, parts: usize) -> Result<(), CheckpointError> {
-        self.manifest
-            .files
-            .keys()
-            .skip(part)
-            .step_by(parts)
-            .try_for_each(|name| self.bytes(name).map(drop))
+        for (name, expected) in self.manifest.files.iter().skip(part).step_by(parts) {
+            let path = self.folder.join(name);
+            check(
+                &path,
+                &file_checksum(&path).map_err(CheckpointError::at(&path))?,
+                Some(expected),
+            )?;
+        }
+        Ok(())
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -90,8 +94,10 @@ impl Checkpoint {
     }
 
     pub(super) fn pack(&self, name: &str) -> Result<Pack, CheckpointError> {
-        Pack::from_bytes(Bytes::from_bytes_vec(self.bytes(name)?))
-            .map_err(CheckpointError::at(self.folder.join(name)))
+        let path = self.folder.join(name);
+        let bytes = read_file(&path).map_err(CheckpointError::at(&path))?;
+        check(&path, &checksum(&bytes), self.manifest.files.get(name))?;
+        Pack::from_bytes(bytes).map_err(CheckpointError::at(&path))
     }
 
     /// The weights that a sync would give if it closed the round with a plain mean.
@@ -103,22 +109,21 @@ impl Checkpoint {
                 &header.splits,
             );
         }
-        let samples = self.manifest.workers.iter().map(|worker| worker.round.samples as f64);
+        // Elastic replicas differ even between two rounds.
+        let weighs_alike = header.identity.get("sync method") == SyncMethod::elastic().name()
+            && self.manifest.epoch_steps > 0
+            && workers.iter().all(|worker| worker.round.samples == 0);
+        let samples =
+            workers.iter().map(|worker| worker.round.samples.max(weighs_alike.into()) as f64);
         let files = samples.enumerate().map(|(worker, samples)| (weights_file(worker), samples));
         let wanted = files
             .enumerate()
             .filter(|(worker, (name, samples))| *worker == 0 || (*samples > 0.0 && self.has(name)));
         Pack::mean(wanted.map(|(_, (name, samples))| Ok((samples, self.pack(&name)?))))
     }
-
-    fn bytes(&self, name: &str) -> Result<Vec<u8>, CheckpointError> {
-        let path = self.folder.join(name);
-        let bytes = fs::read(&path).map_err(CheckpointError::at(&path))?;
-        check(&path, &bytes, self.manifest.files.get(name)).map(|()| bytes)
-    }
 }
 
-fn check(path: &Path, bytes: &[u8], expected: Option<&String>) -> Result<(), CheckpointError> {
-    let is_intact = expected == Some(&checksum(bytes));
+fn check(path: &Path, found: &String, expected: Option<&String>) -> Result<(), CheckpointError> {
+    let is_intact = expected == Some(found);
     is_intact.then_some(()).ok_or("its checksum is wrong").map_err(CheckpointError::at(path))
 }

@@ -8,21 +8,21 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use burn::{module::Module, store::RecordError, tensor::Bytes};
+use burn::{module::Module, store::RecordError};
 use parking_lot::Mutex;
 
 use super::{
     CheckpointConfig, CheckpointError, Header, Place, WorkerState, Workspace,
     manifest::{
-        Envelope, FORMAT, MANIFEST, Manifest, OUTER, checksum, memory_file, optimizer_file,
-        weights_file,
+        Envelope, FORMAT, MANIFEST, Manifest, OUTER, checksum, file_checksum, memory_file,
+        optimizer_file, weights_file,
     },
     workspace,
 };
 use crate::{
     comm::{Comm, Failure, Line, Post, WorkerError},
     panics::catch_panic,
-    params::{Buffer, Pack, Stored, Stream, download, for_other_threads},
+    params::{Buffer, Pack, Stored, Stream, detached, download, for_other_threads},
     sync::Snapshot,
     train::{Moment, TrainError, worker::Worker},
 };
@@ -39,10 +39,11 @@ pub(crate) struct Writer {
 struct Share {
     worker: usize,
     state: WorkerState,
-    files: Vec<(String, Serialize)>,
+    files: Vec<(String, Save)>,
 }
 
-type Serialize = Box<dyn FnOnce() -> Result<Bytes, RecordError> + Send>;
+/// Writes a file through to the disk.
+type Save = Box<dyn FnOnce(&Path) -> Result<(), RecordError> + Send>;
 /// A rank's workers, and the checksums of its files.
 type Receipt = (Vec<WorkerState>, BTreeMap<String, String>);
 
@@ -73,23 +74,26 @@ impl Writer {
     ) -> Result<(), Failure> {
         let Snapshot { round, has_weights, optimizers, outer } =
             for_other_threads(|| worker.synced.snapshot(comm));
-        let mut files: Vec<(_, Serialize)> = Vec::new();
+        let mut files: Vec<(_, Save)> = Vec::new();
         if has_weights {
             // The first copy applies the statistics that Burn has parked, on the worker's own stream.
             let model = worker.model.valid();
             let model = for_other_threads(|| model.valid());
             // A record reads a GPU only when it is written, and `model` keeps steps off its memory until then.
-            let serialize = move || model.clone().into_record().into_bytes();
-            files.push((weights_file(comm.worker()), Box::new(serialize)));
+            let save = move |path: &Path| model.clone().into_record().save(path);
+            files.push((weights_file(comm.worker()), Box::new(save)));
         }
         if let Some(memory) = worker.memory.map(|memory| (memory.save)(&worker.model)) {
-            files.push((memory_file(comm.worker()), Box::new(|| memory.into_bytes())));
+            files.push((memory_file(comm.worker()), Box::new(|path| memory.save(path))));
         }
         for (holder, updater) in optimizers {
-            files.push((optimizer_file(holder), Box::new(move || updater.to_bytes())));
+            files.push((
+                optimizer_file(holder),
+                Box::new(move |path| updater.to_record().save(path)),
+            ));
         }
         if outer.iter().any(|buffers| !buffers.is_empty()) {
-            files.push((OUTER.into(), Box::new(|| outer_pack(outer).into_bytes())));
+            files.push((OUTER.into(), Box::new(|path| outer_pack(outer).save(path))));
         }
         let schedule = Pack::from_bytes(worker.schedule.to_record().into_bytes()?)?.scalars;
         let state = WorkerState { round, samples: worker.samples, schedule, place };
@@ -153,8 +157,8 @@ fn write(
     fs::create_dir_all(&folder).map_err(CheckpointError::at(&folder))?;
     for Share { worker, state, files } in shares {
         manifest.workers.push(state);
-        for (name, serialize) in files {
-            let checksum = write_finite(&folder.join(&name), serialize, worker)?;
+        for (name, save) in files {
+            let checksum = write_finite(&folder.join(&name), save, worker)?;
             manifest.files.insert(name, checksum);
         }
     }
@@ -180,14 +184,13 @@ fn write(
 }
 
 /// Gives the file's checksum.
-fn write_finite(path: &Path, serialize: Serialize, worker: usize) -> Result<String, TrainError> {
-    let bytes = serialize().map_err(CheckpointError::at(path))?.shared();
-    let pack = Pack::from_bytes(bytes.clone()).map_err(CheckpointError::at(path))?;
+fn write_finite(path: &Path, save: Save, worker: usize) -> Result<String, TrainError> {
+    // A record shows its tensors only in its file, and reading that back takes no memory.
+    let pack = save(path).and_then(|()| Pack::open(path)).map_err(CheckpointError::at(path))?;
     if let Some(parameter) = pack.first_not_finite() {
         return Err(WorkerError::NotFinite { worker, parameter: parameter.into() }.into());
     }
-    workspace::write(path, &bytes)?;
-    Ok(checksum(&bytes))
+    Ok(file_checksum(path).map_err(CheckpointError::at(path))?)
 }
 
 fn outer_pack(outer: Vec<Vec<Buffer>>) -> Pack {
@@ -210,7 +213,9 @@ pub(super) fn outer_buffers(mut pack: Pack) -> Vec<Vec<Buffer>> {
     let slots = |buffer| {
         (0..)
             .map_while(|slot| {
-                Some(Buffer::Host(pack.tensors.remove(&format!("{buffer}.{slot}"))?.data))
+                Some(Buffer::Host(detached(
+                    &pack.tensors.remove(&format!("{buffer}.{slot}"))?.data,
+                )))
             })
             .collect()
     };

@@ -99,19 +99,22 @@ fn a_process_that_dies_at_any_step_ends_on_the_same_bits() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_full_disk_is_an_error_that_leaves_earlier_checkpoints_whole() {
-    for name in ["worker-0.model.bpk", "worker-1.optimizer.bpk", "manifest.json"] {
+fn a_failed_write_is_an_error_that_leaves_earlier_checkpoints_whole() {
+    let full: fn(PathBuf) -> _ = |path| std::os::unix::fs::symlink("/dev/full", path);
+    // Burn renames its files into place, so only a folder can be in their way.
+    for (name, obstacle, cause) in [
+        ("worker-0.model.bpk", fs::create_dir as fn(PathBuf) -> _, "directory"),
+        ("worker-1.optimizer.bpk", fs::create_dir, "directory"),
+        ("manifest.json", full, "No space left"),
+    ] {
         let workspace = tempdir().unwrap();
         let partial = folder(workspace.path(), 3).with_extension("partial");
         let fill = move |_: &[usize]| {
-            drop(
-                fs::create_dir(&partial)
-                    .and_then(|()| std::os::unix::fs::symlink("/dev/full", partial.join(name))),
-            )
+            drop(fs::create_dir(&partial).and_then(|()| obstacle(partial.join(name))))
         };
         let filling =
             Run { loader: Arc::new(move || watched_loader(24, 4, fill.clone())), ..run() };
-        assert_refused(filling.launch(workspace.path()), &[name, "No space left"]);
+        assert_refused(filling.launch(workspace.path()), &[name, cause]);
         assert_eq!(steps(workspace.path()), [1, 2]);
         assert_eq!(run().launch(workspace.path()).unwrap().resumed.step, 2);
     }
