@@ -127,29 +127,31 @@ impl Comm<'_> {
         &self,
         value: &T,
     ) -> Result<Vec<T>, Failure> {
-        let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(&rmp_serde::to_vec(value)?);
-        let most = self.all_gather(&[words.len() as u64])?.iter().copied().max().unwrap_or(0);
-        words.resize(most as usize, 0);
-        let all = self.all_gather(&words)?;
-        all.chunks(words.len())
+        let all =
+            self.all_gather_padded(bytemuck::pod_collect_to_vec(&rmp_serde::to_vec(value)?))?;
+        all.chunks(all.len() / self.team.workers())
             .map(|words| Ok(rmp_serde::from_slice(bytemuck::cast_slice(words))?))
             .collect()
     }
 
     /// The numbers that any worker has, in rising order. `usize::MAX` is not one.
     pub fn union(&self, numbers: &[usize]) -> Result<Vec<usize>, WorkerError> {
-        let most = self.all_gather(&[numbers.len() as u64])?.iter().copied().max().unwrap_or(0);
-        let mut padded: Vec<_> = numbers.iter().map(|&number| number as u64).collect();
-        padded.resize(most as usize, u64::MAX);
-        let mut all: Vec<_> = self
-            .all_gather(&padded)?
-            .iter()
-            .filter(|&&word| word != u64::MAX)
-            .map(|&word| word as usize)
-            .collect();
-        all.sort();
-        all.dedup();
-        Ok(all)
+        let all = self.all_gather_padded(numbers.iter().map(|&number| number as u64).collect())?;
+        let union = self.shared(|| {
+            let numbers = all.iter().filter(|&&word| word != u64::MAX).map(|&word| word as usize);
+            let mut numbers: Vec<_> = numbers.collect();
+            numbers.sort();
+            numbers.dedup();
+            numbers
+        });
+        union.map(Arc::unwrap_or_clone)
+    }
+
+    /// Workers that have fewer words than others make up for that with `u64::MAX`.
+    fn all_gather_padded(&self, mut words: Vec<u64>) -> Result<Arc<[u64]>, WorkerError> {
+        let most = self.all_gather(&[words.len() as u64])?.iter().copied().max().unwrap_or(0);
+        words.resize(most as usize, u64::MAX);
+        self.all_gather(&words)
     }
 
     /// Gives worker 0 the bytes of the workers of all other ranks, end to end. Others get none.

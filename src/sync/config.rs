@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Topology;
 use crate::{
     comm::DEFAULT_DEADLINE,
-    optim::{Limit, Rule, SgdRule, Updater, UpdaterConfig, UpdaterError},
+    optim::{Limit, Rule, SgdRule, Step, Updater, UpdaterConfig, UpdaterError},
     settings::{defaults, filled, variants_by_name},
 };
 
@@ -151,6 +151,14 @@ pub(super) enum Mechanism {
     Mean,
     Outer { config: UpdaterConfig, rate: f64 },
     Elastic { pull: f64 },
+}
+
+impl Mechanism {
+    /// The buffers of state that the outer rule has.
+    pub fn slots(&self) -> usize {
+        let Self::Outer { config, rate } = self else { return 0 };
+        Step::new(config, 1, *rate, Default::default()).slots()
+    }
 }
 
 impl SyncMethod {

@@ -156,9 +156,15 @@ impl<M: Module> Peer<M> {
         }
     }
 
-    /// What this worker has done since the last sync.
+    pub fn epoch_steps(&self) -> u64 {
+        self.mine.epoch_steps
+    }
+
+    /// What weighs this replica in a mean of all: its work since the last sync. Elastic replicas
+    /// differ even without any, and then weigh alike.
     pub fn unsynced(&self) -> Report {
-        self.mine
+        let least = matches!(self.mechanism, Mechanism::Elastic { .. }).into();
+        Report { steps: self.mine.steps.max(least), ..self.mine }
     }
 
     pub fn snapshot(&self, comm: &Comm, member: &Member) -> Snapshot {
@@ -186,7 +192,7 @@ impl<M: Module> Peer<M> {
         }
     }
 
-    pub fn restore(&mut self, member: &mut Member, Restored { round, outer, .. }: Restored) {
+    pub fn restore(&mut self, member: &mut Member, Restored { round, mut outer, .. }: Restored) {
         let Round {
             samples,
             steps,
@@ -201,6 +207,11 @@ impl<M: Module> Peer<M> {
         (self.is_in_epoch, self.joint_steps) = (is_open, joint_steps);
         (self.outer_steps, self.longest_round) = (outer_steps, longest_round);
         member.inventory.synced_steps.iter_mut().zip(table_steps).for_each(|(new, old)| *new = old);
+        // A rule may have gained or lost a buffer by its settings.
+        for kept in outer.iter_mut().filter(|kept| !kept.is_empty()) {
+            let zeros = kept[0].zeros_like();
+            kept.resize(1 + self.mechanism.slots(), zeros);
+        }
         if !outer.is_empty() {
             *self.companions.lock() = outer;
         }
@@ -334,14 +345,9 @@ impl<M: Module> Peer<M> {
         member: &mut Member,
         model: M,
     ) -> Result<M, WorkerError> {
-        let slots = match &self.mechanism {
-            _ if self.joint_steps > 0 => return Ok(model),
-            Mechanism::Mean => return Ok(model),
-            Mechanism::Outer { config, rate } => {
-                Step::new(config, 1, *rate, Default::default()).slots()
-            }
-            Mechanism::Elastic { .. } => 0,
-        };
+        if self.joint_steps > 0 || matches!(self.mechanism, Mechanism::Mean) {
+            return Ok(model);
+        }
         member.inventory.with_buffers(comm, model, CHANGING, Needed::All, |inventory, buffers| {
             comm.shared(|| {
                 let companions = &mut *self.companions.lock();
@@ -355,7 +361,7 @@ impl<M: Module> Peer<M> {
                             && (kept.shape(), kept.dtype()) == (buffer.shape(), buffer.dtype())
                     });
                     if listing.role == Role::Trained {
-                        kept.resize_with(1 + slots, || buffer.zeros_like());
+                        kept.resize_with(1 + self.mechanism.slots(), || buffer.zeros_like());
                         kept[0] = buffer.clone();
                     }
                 }

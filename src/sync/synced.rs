@@ -115,6 +115,14 @@ impl<M: Module> Synced<M> {
         }
     }
 
+    /// This worker's steps in the epoch so far.
+    pub fn epoch_steps(&self) -> u64 {
+        match &self.method {
+            Method::Peer(peer) => peer.epoch_steps(),
+            Method::Client(client) => client.steps,
+        }
+    }
+
     /// Has all workers pause soon, at one step, and learn that they are to stop.
     pub fn request_stop(&mut self) {
         match &mut self.method {

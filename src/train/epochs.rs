@@ -26,7 +26,7 @@ use crate::{
     data::{self, whole_shares},
     optim::{Updater, UpdaterError},
     params::training_device,
-    sync::SyncStatistics,
+    sync::{SyncMethod, SyncStatistics},
 };
 
 /// Holds the optimizer and schedule itself, because Burn's `Learner` gives no access to them.
@@ -99,9 +99,11 @@ impl<M: LearnerModel> Strategy<M> {
         }
         let mut run = plan.start(learner.model(), &updater, &schedule)?;
 
-        if components.checkpointer.is_some() && !run.workers[0].synced.splits().is_empty() {
+        let is_scattered = matches!(config.method, SyncMethod::Servers(_))
+            || !run.workers[0].synced.splits().is_empty();
+        if components.checkpointer.is_some() && is_scattered {
             let remedy =
-                "Burn's has no place for the shares of split layers, so use `checkpointing`".into();
+                "Burn's has no place for the state of servers or split layers, so use `checkpointing`".into();
             return Err(UpdaterError::Unsuited { setting: "checkpointer", remedy }.into());
         }
 

@@ -91,7 +91,7 @@ pub(crate) struct Worker<M> {
     /// The steps of the run at the last pause, and at the start of the epoch.
     pub(super) step: usize,
     pub(super) first_step: usize,
-    pub(super) epoch_steps: usize,
+
     /// Where it takes up its share.
     pub(super) place: Place,
     pub(super) memory: Option<Memory<M>>,
@@ -106,7 +106,7 @@ impl<M: LearnerModel> Worker<M> {
             samples: 0,
             step: 0,
             first_step: 0,
-            epoch_steps: 0,
+
             place: Place::default(),
             memory: None,
         }
@@ -144,7 +144,7 @@ impl<M: LearnerModel> Worker<M> {
             let at =
                 Moment { step, since: std::mem::replace(&mut self.step, step), epochs, ends_epoch };
             if ends_epoch {
-                (self.first_step, self.epoch_steps) = (step, 0);
+                self.first_step = step;
             } else {
                 stops |= agenda.attend(comm, &self, at)?;
                 if let Some(writer) =
@@ -185,7 +185,7 @@ impl<M: LearnerModel> Worker<M> {
             if arranged_at.replace(syncs) != Some(syncs) {
                 self.model = Rows::Padded.arrange(self.model);
             }
-            let step = self.first_step + self.epoch_steps + 1;
+            let step = self.first_step + self.synced.epoch_steps() as usize + 1;
             if let Some(seed) = routine.seed {
                 device.seed(xxh3_64_with_seed(
                     bytemuck::bytes_of(&[comm.worker() as u64, step as u64]),
@@ -206,7 +206,7 @@ impl<M: LearnerModel> Worker<M> {
             }
             self.model = self.synced.step(comm, lr, self.model, grads, samples)?;
             self.samples += samples as u64;
-            self.epoch_steps += 1;
+
             if comm.worker() == 0 {
                 agenda.stepped(step, self.synced.statistics())?;
             }

@@ -7,6 +7,7 @@ use burn::{
     optim::{AdamConfig, GradientsParams, lr_scheduler::module_lr_scheduler::ModuleLrScheduler},
     prelude::*,
     tensor::DType,
+    train::metric::LossMetric,
 };
 use burn_convoy::{
     Process,
@@ -163,9 +164,10 @@ fn workers_take_the_listed_devices_in_turn() {
         let log = used.clone();
         let randomizer = burn_convoy::data::BlockRandomizerConfig::new(7).init(Ids(12)).unwrap();
         let logging = randomizer.loader_with(4, move |ids, device| {
-            log.lock().push((thread::current().name().unwrap().to_owned(), device.clone()));
+            log.lock().push((ids.clone(), device.clone()));
             Ok(batch(&ids, device))
         });
+
         let strategy = local_sgd(3, 1).with_method(method).init().on(devices().into_iter().rev());
         let trained = strategy.launch(
             training(&folder, logging.unwrap(), 1),
@@ -176,7 +178,10 @@ fn workers_take_the_listed_devices_in_turn() {
         let expected = large_batch_sgd(Net::new(0, &devices()[0]), &*loader(12, 12), 1);
         assert_close(&weights(&trained.unwrap().model), &weights(&expected), 1e-5);
         for (worker, device) in devices().into_iter().rev().cycle().take(3).enumerate() {
-            assert!(used.lock().contains(&(format!("worker-{worker}"), device)));
+            let order = burn_convoy::data::BlockRandomizerConfig::new(7).init(Ids(12)).unwrap();
+            let share = order.loader_with(4, |ids, _| Ok(ids)).unwrap().share(worker, 3).unwrap();
+            let ids = burn::data::dataloader::DataLoader::iter(&*share).next().unwrap().unwrap();
+            assert!(used.lock().contains(&(ids, device)));
         }
     }
 }
@@ -290,4 +295,9 @@ fn what_cannot_be_laid_out_or_served_is_refused() {
     );
     let sparse = Scorer::<SparseEmbedding>::new(DType::F32, &devices()[0]);
     assert_refused(config.run(sparse, updater(Rule::sgd()), |_, _| Ok(())), &["SparseEmbedding"]);
+    let folder = tempdir().unwrap();
+    let setup = training(&folder, loader(8, 1), 1)
+        .metrics((LossMetric::new(),))
+        .with_default_checkpointers();
+    assert_refused(config.launch(setup, net(), updater(Rule::sgd()), 0.1), &["`checkpointer`"]);
 }

@@ -22,6 +22,7 @@ use crate::{
     sync::{
         Holder, Rest, Restored, Round, Snapshot,
         gradients::Gradients,
+        report::Report,
         synced::Member,
         weights::{CHANGING, Inventory},
     },
@@ -33,7 +34,7 @@ pub(in crate::sync) struct Client {
     /// Where all groups were at the last pause.
     paused_at: Clock,
     /// This worker's steps in the epoch.
-    steps: u64,
+    pub steps: u64,
     is_in_epoch: bool,
     has_left: bool,
     wants_stop: bool,
@@ -174,19 +175,15 @@ impl Client {
             check_finite(comm, &member.inventory, &weights).map(|()| weights)
         })?;
 
-        let mine = [
-            self.steps,
-            std::mem::take(&mut self.samples),
-            self.wants_stop.into(),
-            finished.into(),
-        ];
-        let reports = comm.all_gather(&mine)?;
+        let (samples, stopped) = (std::mem::take(&mut self.samples), self.wants_stop);
+        let mine =
+            Report { samples, epoch_steps: self.steps, finished, stopped, ..Report::default() };
+        let (all, _) = mine.exchange(comm, &[])?;
         self.service.drain(&|| comm.check_all_present())?;
         comm.barrier()?;
-        let all = |word: usize| reports.iter().skip(word).step_by(mine.len()).copied();
-        let (steps, stopping) = (all(0).max().unwrap_or(0), all(2).any(|stops| stops != 0));
-        member.ledger.enter_wait(came, all(1).sum::<u64>() - mine[1]);
-        if all(3).any(|finished| finished == 0) {
+        let (steps, stopping) = (all.epoch_steps, all.stopped);
+        member.ledger.enter_wait(came, all.samples - samples);
+        if !all.finished {
             self.paused_at.steps = steps;
             return Ok((model, Rest::Paused { steps, stopping }));
         }

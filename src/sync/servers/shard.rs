@@ -192,8 +192,8 @@ impl Shard {
         let Self { follower: Some(follower), news, store, .. } = self else { return None };
         follower.is_asking = true;
         let has_changes = mem::take(&mut follower.unsent) > 0;
-        let mut changes =
-            Arc::unwrap_or_clone(mem::replace(&mut follower.anchor, store.weights.clone()));
+        let anchor = mem::replace(&mut follower.anchor, store.weights.clone());
+        let mut changes = if has_changes { Arc::unwrap_or_clone(anchor) } else { Vec::new() };
         for ((change, weight), slice) in changes.iter_mut().zip(&*store.weights).zip(&store.slices)
         {
             blend(

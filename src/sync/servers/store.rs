@@ -68,8 +68,13 @@ impl Store {
                 ids_by_rate.entry(rate.to_bits()).or_insert_with(Vec::new).push(slice.listing.id);
             }
         }
-        let rates =
-            ids_by_rate.into_iter().fold(ModuleLrScheduler::new(0.0), |rates, (rate, ids)| {
+        // Burn searches a group for each parameter, so the commonest rate does without one.
+        let common =
+            ids_by_rate.iter().max_by_key(|(_, ids)| ids.len()).map_or(0, |(&rate, _)| rate);
+        ids_by_rate.remove(&common);
+        let rates = ids_by_rate
+            .into_iter()
+            .fold(ModuleLrScheduler::new(f64::from_bits(common)), |rates, (rate, ids)| {
                 rates.with_group(ParamGroup::from_ids(ids), f64::from_bits(rate))
             });
         let (module, statistics) = self.module(weights);

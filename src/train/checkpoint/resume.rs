@@ -61,6 +61,11 @@ impl Resumption {
         let (saved, states) = (&checkpoint.manifest.header, &checkpoint.manifest.workers);
         let (mut differences, mut changes) =
             (header.identity.differences(&saved.identity), header.free.differences(&saved.free));
+        if let Some((old, new)) =
+            outer_rule(saved).zip(outer_rule(header)).filter(|(old, new)| old != new)
+        {
+            differences.push(format!("the outer rule was {old}, and is {new}"));
+        }
         let keeps_workers = (header.trainers, workers) == (saved.trainers, states.len())
             && header.splits.keys().eq(saved.splits.keys());
         let mut reading = states[..saved.trainers].iter().filter(|state| !state.place.is_spent);
@@ -191,8 +196,7 @@ impl Resumption {
             worker.schedule.load_record(LrSchedulerRecord::from_bytes(schedule.into_bytes()?)?);
         worker.step = checkpoint.manifest.step;
         worker.first_step = worker.step - checkpoint.manifest.epoch_steps as usize;
-        (worker.samples, worker.epoch_steps, worker.place) =
-            (state.samples, state.round.epoch_steps as usize, state.place);
+        (worker.samples, worker.place) = (state.samples, state.place);
         // The process's outer state is in place before anybody uses it.
         comm.barrier()?;
         Ok(worker)
@@ -253,6 +257,12 @@ impl Resumption {
         };
         wanted.into_iter().map(state).collect()
     }
+}
+
+/// The name of a `SyncMethod::Outer`'s rule. Its state means nothing to another.
+fn outer_rule(header: &Header) -> Option<&str> {
+    let rule = &header.free.get("sync method")["outer"]["rule"];
+    rule.as_str().or_else(|| Some(rule.as_object()?.keys().next()?))
 }
 
 fn shown(size: BatchSize) -> String {

@@ -199,3 +199,17 @@ fn another_run_is_refused_with_the_difference() {
     refused(Run { loader: burns(2), ..run.clone() }, &["batch size was 4, and is 2"]);
     refused(Run { config: local_sgd(3, 2), ..run }, &["there were 2 workers", "BlockLoader"]);
 }
+
+#[test]
+fn an_outer_rule_may_change_its_settings_but_not_its_kind() {
+    let workspace = tempdir().unwrap();
+    let launch = |rule| {
+        let config = local_sgd(2, 2).with_method(SyncMethod::Outer { rule, rate: 0.5 });
+        Run::new(config, 32).launch(workspace.path())
+    };
+    launch(Rule::sgd()).unwrap();
+    rewind(workspace.path(), 3);
+    assert_refused(launch(Rule::adam()), &["outer rule was sgd, and is adam"]);
+    let resumed = launch(Rule::sgd_with_momentum(0.5)).unwrap().resumed;
+    assert!(resumed.step == 3 && resumed.changes[0].contains("momentum"), "{resumed}");
+}
