@@ -26,6 +26,7 @@ mod store;
 pub use config::{BlockRandomizerConfig, EpochSize, Window};
 pub use dataset::DatasetSource;
 pub use error::DataError;
+pub(crate) use format::Headings;
 #[cfg(feature = "image")]
 pub use format::ImageConfig;
 #[cfg(feature = "parquet")]

@@ -26,7 +26,11 @@ pub trait ChunkSource: Send + Sync + 'static {
 
     /// Gives a record that is being delivered a number to seed its augmentation with. The number
     /// depends only on the seed and the record's position, so a resumed run repeats it.
-    fn stamp(_item: &mut Self::Item, _key: u64) {}
+    fn stamp(_item: &mut Self::Item, _key: u64)
+    where
+        Self: Sized,
+    {
+    }
 }
 
 /// The size of a source. Bytes are those that records take in memory once they are read.

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use burn::{data::dataloader::DataLoader, tensor::Device};
 use serde::{Deserialize, Serialize};
 
-use super::{Job, JobError, SourceConfig};
+use super::{Job, JobError, SourceConfig, source::Precedent};
 use crate::data::{BatchSize, BlockRandomizerConfig, DataError, EpochSize, Sequence, Unit, Window};
 
 /// What a job trains on and is judged by. Any Burn loaders will do.
@@ -110,7 +110,8 @@ impl Job {
         else {
             unreachable!("the defaults are filled in")
         };
-        let loader = |key, source: &SourceConfig, order: BlockRandomizerConfig, mut size| {
+        let mut precedent = Precedent::default();
+        let mut loader = |key, source: &SourceConfig, order: BlockRandomizerConfig, mut size| {
             if let Some(text) = source.text() {
                 if batch_size.or(global_batch_size).is_some() || unit != Unit::Sequences {
                     return Err(self.invalid(
@@ -127,7 +128,7 @@ impl Job {
                 size = BatchSize::global(text.strips, Unit::Sequences);
             }
             let order = order.with_window(window).with_max_invalid(max_invalid);
-            let source = source.open(&config.folder, &self.registry);
+            let source = source.open(&config.folder, &self.registry, &mut precedent);
             let loader = source
                 .and_then(|source| Ok(order.init(source)?.loader_with(size, batch.clone())?));
             loader
@@ -135,18 +136,19 @@ impl Job {
                 .map_err(|error| self.faulty(&["data", key], error))
         };
         let size = BatchSize { unit, global: global_batch_size, per_worker: batch_size };
-        let held_out = |key, source: &Option<SourceConfig>| {
+        let order = BlockRandomizerConfig::new(self.config.seed)
+            .with_shuffle(shuffle)
+            .with_epoch_size(epoch_size);
+        let train = loader("train", &config.train, order, size)?;
+        let mut held_out = |key, source: &Option<SourceConfig>| {
             let size = BatchSize::new(unit).with_per_worker(batch_size.or(global_batch_size));
             source
                 .as_ref()
                 .map(|source| loader(key, source, BlockRandomizerConfig::unshuffled(), size))
                 .transpose()
         };
-        let order = BlockRandomizerConfig::new(self.config.seed)
-            .with_shuffle(shuffle)
-            .with_epoch_size(epoch_size);
         Ok(Data {
-            train: loader("train", &config.train, order, size)?,
+            train,
             validation: held_out("validation", &config.validation)?,
             test: held_out("test", &config.test)?,
         })

@@ -57,6 +57,12 @@ pub(super) struct Extras<'a, M, B> {
     pub draw: Option<&'a dyn Fn(usize) -> Result<(), JobError>>,
 }
 
+impl<M, B> Extras<'_, M, B> {
+    fn counting(counter: Option<Counter<B>>) -> Self {
+        Self { groups: &[], counter, memory: None, description: None, draw: None }
+    }
+}
+
 impl Job {
     /// Trains `model`, or goes on from the workspace's newest checkpoint. A run that is finished
     /// stays as it is. Under `mpirun`, call it on every rank.
@@ -68,11 +74,21 @@ impl Job {
         model: M,
         data: &Data<B>,
     ) -> Result<Outcome<M>, JobError> {
-        self.train_with(
-            model,
-            data,
-            Extras { groups: &[], counter: None, memory: None, description: None, draw: None },
-        )
+        self.train_with(model, data, Extras::counting(None))
+    }
+
+    /// As [`train`](Self::train), where `samples` says how many a batch's loss is a mean over, such
+    /// as its tokens. They weigh the workers, and are what periods and statistics count.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn train_counting<M: JobModel<B>, B: Clone + 'static>(
+        &self,
+        model: M,
+        data: &Data<B>,
+        samples: impl Fn(&B) -> usize + Send + Sync + 'static,
+    ) -> Result<Outcome<M>, JobError> {
+        self.train_with(model, data, Extras::counting(Some(Box::new(samples))))
     }
 
     pub(super) fn train_with<M: JobModel<B>, B: Clone + 'static>(
@@ -264,8 +280,10 @@ impl Job {
             }
             outcome.metrics.append(&mut self.judge(team, model, data, prefix)?);
         }
-        self.predict(team, &outcome.model, data)?;
-        if team.rank() == 0 { self.save_results(outcome.steps, &outcome.metrics) } else { Ok(()) }
+        if team.rank() == 0 {
+            self.save_results(outcome.steps, &outcome.metrics)?;
+        }
+        self.predict(team, &outcome.model, data)
     }
 
     fn save_resolved(&self) -> Result<(), JobError> {

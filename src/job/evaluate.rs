@@ -55,8 +55,9 @@ impl Job {
             self.restore(model, from)?,
             Team::new(self.config.sync.workers, self.config.sync.deadline)?,
         );
-        self.predict(&team, &model, data)?;
-        self.judge(&team, &model, data, "")
+        // This comes first, because its workers turn a model's panic on bad data into an error.
+        let metrics = self.judge(&team, &model, data, "")?;
+        self.predict(&team, &model, data).map(|()| metrics)
     }
 
     pub(super) fn judge<M: JobModel<B>, B: 'static>(

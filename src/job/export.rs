@@ -1,6 +1,6 @@
 //! Predictions and features as CSV.
 
-use std::{fs, path::Path};
+use std::{fs, iter, path::Path};
 
 use burn::{
     data::dataloader::DataLoader,
@@ -16,7 +16,8 @@ use crate::{
 };
 
 /// Writes the rows that `columns` makes of each batch, with the model in inference mode. A tensor
-/// of several columns gets the headings `name_0`, `name_1` and so on.
+/// of several columns gets the headings `name_0`, `name_1` and so on. A NaN is an empty cell, and so
+/// are those that a batch lacks because its sequences are shorter than another's.
 ///
 /// The file appears only when it is whole. A [`BlockLoader`](crate::data::BlockLoader) does not move on.
 ///
@@ -30,29 +31,58 @@ pub fn write_csv<M: Module, B: 'static>(
 ) -> Result<(), JobError> {
     let model = model.valid();
     let whole = whole_shares(loader, 0..1, 1, &device(&model))?;
+    let batches = || Batches::new(&*whole[0]).map(|batch| Ok(columns(&model, batch?.0)));
     replace(path.as_ref(), |partial| {
-        let mut writer = csv::Writer::from_path(partial)?;
-        for (index, batch) in Batches::new(&*whole[0]).enumerate() {
-            let columns = columns(&model, batch?.0);
-            if index == 0 {
-                writer.write_record(
-                    columns.iter().flat_map(|(name, values)| headings(name, values.dims()[1])),
-                )?;
-            }
-            let rows = columns.first().map_or(0, |(_, values)| values.dims()[0]);
-            if columns.iter().any(|(_, values)| values.dims()[0] != rows) {
-                return Err("its columns have different numbers of rows".into());
-            }
-            let cells: Vec<_> =
-                columns.into_iter().map(|(_, values)| (values.dims()[1], texts(values))).collect();
-            for row in 0..rows {
-                writer.write_record(
-                    cells.iter().flat_map(|(width, texts)| &texts[row * width..][..*width]),
-                )?;
-            }
-        }
-        Ok(writer.flush()?)
+        let mut widths = Vec::new();
+        // The first pass learns the widths, in case the first batch does not have the greatest.
+        let is_whole = write_rows(partial, batches(), &mut widths)?
+            || write_rows(partial, batches(), &mut widths)?;
+        is_whole.then_some(()).ok_or_else(|| "its columns keep changing in width".into())
     })
+}
+
+/// Says whether all fitted the `widths`, or else widens those.
+fn write_rows(
+    path: &Path,
+    batches: impl Iterator<Item = Result<Vec<(String, Tensor<2>)>, Failure>>,
+    widths: &mut Vec<usize>,
+) -> Result<bool, Failure> {
+    let (mut writer, mut fits) = (csv::Writer::from_path(path)?, true);
+    for (index, columns) in batches.enumerate() {
+        let columns = columns?;
+        if index == 0 {
+            widths.resize(columns.len(), 0);
+        }
+        let rows = columns.first().map_or(0, |(_, values)| values.dims()[0]);
+        if columns.len() != widths.len()
+            || columns.iter().any(|(_, values)| values.dims()[0] != rows)
+        {
+            return Err("its columns have different numbers of rows".into());
+        }
+        for ((_, values), width) in columns.iter().zip(&mut *widths) {
+            fits &= index == 0 || values.dims()[1] <= *width;
+            *width = values.dims()[1].max(*width);
+        }
+        if index == 0 {
+            let names = columns.iter().zip(&*widths);
+            writer.write_record(names.flat_map(|((name, _), &width)| headings(name, width)))?;
+        }
+        if !fits {
+            continue;
+        }
+        let cells: Vec<_> =
+            columns.into_iter().map(|(_, values)| (values.dims()[1], texts(values))).collect();
+        for row in 0..rows {
+            writer.write_record(cells.iter().zip(&*widths).flat_map(
+                |((given, texts), &width)| {
+                    let texts = texts[row * given..][..*given].iter().map(String::as_str);
+                    texts.chain(iter::repeat("")).take(width)
+                },
+            ))?;
+        }
+    }
+    writer.flush()?;
+    Ok(fits)
 }
 
 /// Has `write` make a file under another name, so that a kill leaves the old one.
@@ -76,8 +106,10 @@ fn headings(name: &str, width: usize) -> impl Iterator<Item = String> {
 /// The shortest texts that read back as the same numbers.
 fn texts(values: Tensor<2>) -> Vec<String> {
     let data = values.into_data();
-    match data.dtype() {
-        DType::F64 => data.iter::<f64>().map(|value| value.to_string()).collect(),
-        _ => data.iter::<f32>().map(|value| value.to_string()).collect(),
-    }
+    let text = |value: f64| match data.dtype() {
+        _ if value.is_nan() => String::new(),
+        DType::F64 => value.to_string(),
+        _ => (value as f32).to_string(),
+    };
+    data.iter().map(text).collect()
 }

@@ -50,7 +50,9 @@ impl Journal {
         fs::create_dir_all(&logs).map_err(JobError::at(&logs))?;
         let (mut entries, mut bar) = (Vec::new(), ProgressBar::hidden());
         if rank == 0 {
-            let old = fs::read_to_string(&metrics).unwrap_or_default();
+            let old = if metrics.exists() { fs::read(&metrics) } else { Ok(Vec::new()) };
+            let old = old.map_err(JobError::at(&metrics))?;
+            let old = String::from_utf8_lossy(&old);
             // A kill may have cut the last line short.
             let parsed = old.lines().filter_map(|line| {
                 Some((serde_json::from_str::<Entry>(line).ok()?, format!("{line}\n")))

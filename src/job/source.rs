@@ -12,8 +12,8 @@ use super::Registry;
 use crate::{
     comm::Failure,
     data::{
-        ChunkSource, CsvConfig, CtfConfig, DataError, Extent, FileSource, Records, Sequence,
-        StreamConfig, TextConfig,
+        ChunkSource, CsvConfig, CtfConfig, DataError, Extent, FileSource, Headings, Records,
+        Sequence, StreamConfig, TextConfig,
     },
     settings::{Choice, Variants, filled_list, variants_by_name},
 };
@@ -75,6 +75,14 @@ pub enum SourceConfig {
 
 variants_by_name!(SourceConfig, other: Registered);
 
+/// What the first of a job's sources has settled, so that the others are read alike.
+#[derive(Default)]
+pub(super) struct Precedent {
+    headings: Option<Headings>,
+    #[cfg(feature = "image")]
+    classes: Option<Vec<String>>,
+}
+
 impl SourceConfig {
     pub(super) fn text(&self) -> Option<TextConfig> {
         let (&Self::Text { steps, strips, part, .. }, usual) = (self, TextConfig::new()) else {
@@ -87,7 +95,12 @@ impl SourceConfig {
         })
     }
 
-    pub(super) fn open(&self, root: &Path, registry: &Registry) -> Result<AnySource, Failure> {
+    pub(super) fn open(
+        &self,
+        root: &Path,
+        registry: &Registry,
+        precedent: &mut Precedent,
+    ) -> Result<AnySource, Failure> {
         match (self, self.text()) {
             (Self::Text { files, .. }, Some(text)) if files.is_empty() => {
                 Ok(AnySource::new(text.open([root])?))
@@ -98,7 +111,25 @@ impl SourceConfig {
             (Self::Registered(choice), _) => {
                 registry.sources.get(choice, Self::names())?(choice, root)
             }
-            _ => Ok(AnySource::new(self.open_files(root)?)),
+            #[cfg(feature = "image")]
+            (Self::Images { folder, shape }, _) => {
+                let (config, folder) = (images(*shape)?, root.join(folder));
+                if let Some(classes) = &precedent.classes {
+                    return Ok(AnySource::new(config.open_folder_as(folder, classes)?));
+                }
+                let (source, classes) = config.open_folder(folder)?;
+                precedent.classes = Some(classes);
+                Ok(AnySource::new(source))
+            }
+            _ => {
+                let source = self.open_files(root)?;
+                if let Some(headings) = source.headings() {
+                    headings.check_against(
+                        precedent.headings.get_or_insert_with(|| headings.clone()),
+                    )?;
+                }
+                Ok(AnySource::new(source))
+            }
         }
     }
 
@@ -130,8 +161,6 @@ impl SourceConfig {
                     Self::Parquet { files: files.clone(), streams: streams.clone(), images: None };
                 images(*shape)?.decode(encoded.open_files(root)?, "image")
             }
-            #[cfg(feature = "image")]
-            Self::Images { folder, shape } => Ok(images(*shape)?.open_folder(root.join(folder))?.0),
 
             _ => Err(DataError::Setting(
                 "Parquet needs burn-convoy's `parquet` feature, and images its `image` feature"
@@ -150,33 +179,7 @@ fn images([height, width, channels]: [usize; 3]) -> Result<crate::data::ImageCon
 }
 
 /// Any source of sequences.
-pub(super) struct AnySource(Box<dyn Sequences>);
-
-/// A `ChunkSource` without the function that keeps it from being a trait object.
-trait Sequences: Send + Sync {
-    fn size(&self) -> Extent;
-    fn content(&self) -> u64;
-    fn records(&self, records: Range<usize>) -> Result<Records<Sequence>, DataError>;
-    fn samples(&self) -> Result<Option<Vec<u32>>, DataError>;
-}
-
-impl<S: ChunkSource<Item = Sequence>> Sequences for S {
-    fn size(&self) -> Extent {
-        self.extent()
-    }
-
-    fn content(&self) -> u64 {
-        self.identity()
-    }
-
-    fn records(&self, records: Range<usize>) -> Result<Records<Sequence>, DataError> {
-        self.read(records)
-    }
-
-    fn samples(&self) -> Result<Option<Vec<u32>>, DataError> {
-        self.lengths()
-    }
-}
+pub(super) struct AnySource(Box<dyn ChunkSource<Item = Sequence>>);
 
 impl AnySource {
     pub fn new(source: impl ChunkSource<Item = Sequence>) -> Self {
@@ -188,19 +191,19 @@ impl ChunkSource for AnySource {
     type Item = Sequence;
 
     fn extent(&self) -> Extent {
-        self.0.size()
+        self.0.extent()
     }
 
     fn read(&self, records: Range<usize>) -> Result<Records<Sequence>, DataError> {
-        self.0.records(records)
+        self.0.read(records)
     }
 
     fn lengths(&self) -> Result<Option<Vec<u32>>, DataError> {
-        self.0.samples()
+        self.0.lengths()
     }
 
     fn identity(&self) -> u64 {
-        self.0.content()
+        self.0.identity()
     }
 
     fn stamp(sequence: &mut Sequence, key: u64) {

@@ -18,11 +18,13 @@ pub enum WeightAverage {
         /// How much of the average a step keeps in the long run.
         decay: f64,
         /// The larger, the longer the average favours recent weights. With 0 it starts at `decay`.
+        #[serde(default = "usual_warm_up")]
         warm_up: usize,
     },
     /// The plain mean of the weights after each step, as in stochastic weight averaging.
     Mean {
         /// The first steps, which are left out.
+        #[serde(default)]
         skip: usize,
     },
     /// PaddlePaddle's sliding window: the mean over the current window and the one before.
@@ -30,16 +32,22 @@ pub enum WeightAverage {
         /// A window ends when it holds this share of all steps so far, or `max_steps`.
         fraction: f64,
         /// No window ends earlier.
+        #[serde(default = "num_traits::one")]
         min_steps: usize,
         /// No window goes on longer.
+        #[serde(default = "<usize as num_traits::Bounded>::max_value")]
         max_steps: usize,
     },
+}
+
+fn usual_warm_up() -> usize {
+    10
 }
 
 impl WeightAverage {
     /// [`Self::Ema`] with a warm-up of 10.
     pub fn ema(decay: f64) -> Self {
-        Self::Ema { decay, warm_up: 10 }
+        Self::Ema { decay, warm_up: usual_warm_up() }
     }
 
     /// [`Self::Window`] with no limits on its steps.

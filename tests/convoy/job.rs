@@ -5,8 +5,8 @@ use std::{fs, path::Path};
 use burn::{prelude::*, train::TrainStep};
 use burn_convoy::{
     data::SequenceBatch,
-    job::{Data, Job, JobConfig, JobError, Length, Outcome, write_csv},
-    optim::{Rule, UpdaterConfig},
+    job::{Data, Job, JobConfig, JobError, Length, Outcome, load_matching, write_csv},
+    optim::{Rule, UpdaterConfig, WeightAverage},
     train::Every,
     weights_hash,
 };
@@ -145,6 +145,9 @@ fn a_job_resumes_extends_and_leaves_a_finished_run_alone() {
     assert_statistics(unbroken.averaged.unwrap().norm.as_ref().unwrap(), &input_statistics(0..40));
     for step in [10, 7, 5, 1] {
         rewind(&workspace, step);
+        // A kill may cut a line within a character.
+        fs::write(workspace.join("metrics.jsonl"), [read("metrics.jsonl"), vec![0xc3]].concat())
+            .unwrap();
         let resumed = train_everything(&job);
         assert_eq!((resumed.resumed.step, &resumed.metrics), (step, &unbroken.metrics));
         assert_eq!(
@@ -167,6 +170,52 @@ fn a_job_resumes_extends_and_leaves_a_finished_run_alone() {
         job.test(Net::normalized(0, &devices()[0]), &data(40), Some(&earlier)).unwrap()["test_loss"],
         shorter["test_loss"]
     );
+}
+
+#[test]
+fn between_elastic_rounds_the_common_model_is_the_mean_of_all_replicas() {
+    let folder = tempdir().unwrap();
+    let text = "workspace = 'run'\nlength.steps = 2\nvalidate.steps = 2\nschedule.rate = 0.1
+        sync = { workers = 2, method = 'elastic', period.steps = 2 }";
+    load(folder.path(), text).unwrap().train(net(), &data(40)).unwrap();
+    let checkpoint = folder.path().join("run/checkpoints/step-2");
+    let [first, second] = [0, 1].map(|worker| {
+        weights(&net().load_file(checkpoint.join(format!("worker-{worker}.model.bpk"))))
+    });
+    assert_ne!(first, second);
+    let mean =
+        with_weights(net(), first.iter().zip(second).map(|(first, second)| (first + second) / 2.0));
+
+    assert_close(&weights(&load_matching(net(), &[checkpoint]).unwrap().0), &weights(&mean), 1e-6);
+    let lines = fs::read_to_string(folder.path().join("run/metrics.jsonl")).unwrap();
+    let entry: Value =
+        serde_json::from_str(lines.lines().find(|line| line.contains("validation")).unwrap())
+            .unwrap();
+    assert_close(&[entry["metrics"]["loss"].as_f64().unwrap()], &[loss(&mean, 21)], 1e-5);
+}
+
+#[test]
+fn a_job_counts_what_it_is_told_to() {
+    let folder = tempdir().unwrap();
+    let text = "workspace = 'run'\nlength.epochs = 1\nsync = { workers = 2, period.samples = 56 }";
+    let tokens = |batch: &Batch| 7 * batch.inputs.dims()[0];
+    let outcome =
+        load(folder.path(), text).unwrap().train_counting(net(), &data(32), tokens).unwrap();
+    // Two rounds, and the end of the epoch.
+    assert_eq!((outcome.samples_seen, outcome.statistics[0].syncs), (7 * 32, 3));
+}
+
+#[test]
+fn an_average_has_the_defaults_of_its_constructor() {
+    for (average, expected) in
+        [("ema.decay", WeightAverage::ema(0.5)), ("window.fraction", WeightAverage::window(0.5))]
+    {
+        let folder = tempdir().unwrap();
+        let text = format!("workspace = 'run'\nlength.steps = 1\nupdater.average.{average} = 0.5");
+        load(folder.path(), &text).unwrap().train(net(), &data(8)).unwrap();
+        let resolved = Job::load(folder.path().join("run/resolved.toml")).unwrap();
+        assert_eq!(resolved.config.updater.average, Some(expected));
+    }
 }
 
 #[test]

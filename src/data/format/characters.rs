@@ -10,6 +10,7 @@ use std::{
 use burn::config::Config;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::file::visible_entries;
 use crate::data::{
     ChunkSource, DataError, Extent, Records, Sequence, SequenceBuilder, Stream, StreamKind,
 };
@@ -49,7 +50,7 @@ pub struct TextSource {
 }
 
 impl TextConfig {
-    /// Reads UTF-8 files one after another, up to 2 GiB in all. A folder stands for the `.txt` and
+    /// Reads UTF-8 files one after another, up to 2 GiB in all. A folder stands for the visible `.txt` and
     /// `.md` files in it, in the order of their names. Line ends become `\n`, and a BOM is dropped.
     ///
     /// # Errors
@@ -66,7 +67,7 @@ impl TextConfig {
         }
         let mut text = String::new();
         for path in paths {
-            for file in files(path.as_ref()).map_err(|error| DataError::io(path.as_ref(), error))? {
+            for file in files(path.as_ref())? {
                 if fs::metadata(&file)
                     .is_ok_and(|about| about.len() + text.len() as u64 > MAX_BYTES)
                 {
@@ -74,14 +75,16 @@ impl TextConfig {
                 }
                 let content =
                     fs::read_to_string(&file).map_err(|error| DataError::io(&file, error))?;
-                text += &content
-                    .trim_start_matches('\u{feff}')
-                    .replace("\r\n", "\n")
-                    .replace('\r', "\n");
+                let mut lines = content.trim_start_matches('\u{feff}').split('\r');
+                text.extend(lines.next());
+                text.extend(lines.flat_map(|line| ["\n", line.strip_prefix('\n').unwrap_or(line)]));
             }
         }
         let [start, end] = [from, to].map(|share| (share * text.len() as f64) as usize);
-        let (text, len) = (text.as_bytes()[start..end].to_vec(), end - start);
+        let (mut text, len) = (text.into_bytes(), end - start);
+        text.truncate(end);
+        text.drain(..start);
+        text.shrink_to_fit();
         match len.saturating_sub(1) / strips / steps {
             0 => Err(DataError::Setting(format!(
                 "{len} bytes of text are too few for {strips} strips of {steps}: lower either"
@@ -94,19 +97,18 @@ impl TextConfig {
     }
 }
 
-fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+fn files(path: &Path) -> Result<Vec<PathBuf>, DataError> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let mut files =
-        fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let mut files = visible_entries(path)?;
     files.retain(|file| {
         file.extension()
             .is_some_and(|kind| ["txt", "md"].iter().any(|text| kind.eq_ignore_ascii_case(text)))
     });
-    files.sort();
+
     if files.is_empty() {
-        Err(std::io::Error::other("it holds no .txt or .md file"))
+        Err(DataError::invalid(path, "it holds no .txt or .md file"))
     } else {
         Ok(files)
     }

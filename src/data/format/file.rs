@@ -3,6 +3,7 @@ use std::{
     io::{self, BufReader, BufWriter, Read, Seek, SeekFrom},
     ops::Range,
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -24,10 +25,14 @@ pub(super) struct DataFile {
     pub len: u64,
     pub identity: u64,
     pub stamp: Stamp,
-    /// Gzip cannot be read from the middle, so it is unpacked once, into a file that has no name
-    /// and vanishes with the process. A plain file is opened for each read: there may be thousands.
-    unpacked: Option<Mutex<File>>,
+    /// Gzip cannot be read from the middle, so it is unpacked once, and starts here in a spool. A
+    /// plain file is opened for each read.
+    unpacked: Option<(Spool, u64)>,
 }
+
+/// A file that has no name and vanishes with the process. The files of a source share one, because
+/// there may be more of them than a process can have open.
+type Spool = Arc<Mutex<File>>;
 
 /// What changes when a file is written or replaced.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,12 +54,23 @@ impl Stamp {
 
 impl DataFile {
     pub fn open(path: &Path) -> Result<Self, DataError> {
+        Self::open_into(path, &mut None)
+    }
+
+    pub fn open_each(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> impl Iterator<Item = Result<Self, DataError>> {
+        let mut spool = None;
+        paths.into_iter().map(move |path| Self::open_into(path.as_ref(), &mut spool))
+    }
+
+    fn open_into(path: &Path, spool: &mut Option<Spool>) -> Result<Self, DataError> {
         let mut file = Self::open_packed(path).map_err(|error| DataError::io(path, error))?;
         // By content, because browsers unpack downloads and keep the `.gz`.
         if file.head(GZIP_MAGIC.len())? == GZIP_MAGIC {
-            let (unpacked, len) =
-                unpack(file.reopen()?).map_err(|error| DataError::io(path, error))?;
-            (file.unpacked, file.len) = (Some(Mutex::new(unpacked)), len);
+            let (spool, place) =
+                unpack(file.reopen()?, spool).map_err(|error| DataError::io(path, error))?;
+            (file.unpacked, file.len) = (Some((spool, place.start)), place.end - place.start);
         }
         let mut hasher = Xxh3::with_seed(file.len);
         let stride = (file.len.saturating_sub(PROBE_BYTES)).div_ceil(PROBES - 1).max(PROBE_BYTES);
@@ -100,14 +116,14 @@ impl DataFile {
         &self,
         ranges: impl IntoIterator<Item = Range<u64>>,
     ) -> Result<Vec<u8>, DataError> {
-        let read = |file: &mut File| {
+        let read = |file: &mut File, offset: u64| {
             let mut bytes = Vec::new();
             for Range { start, end } in ranges {
                 if end > self.len {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
                 bytes.reserve((end - start) as usize);
-                file.seek(SeekFrom::Start(start))?;
+                file.seek(SeekFrom::Start(offset + start))?;
                 if (file.take(end - start).read_to_end(&mut bytes)? as u64) < end - start {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
@@ -115,8 +131,8 @@ impl DataFile {
             Ok(bytes)
         };
         match &self.unpacked {
-            Some(file) => read(&mut file.lock()),
-            None => read(&mut self.reopen()?),
+            Some((spool, offset)) => read(&mut spool.lock(), *offset),
+            None => read(&mut self.reopen()?, 0),
         }
         .map_err(|error| DataError::io(&self.path, error))
     }
@@ -126,12 +142,19 @@ impl DataFile {
     }
 }
 
-fn unpack(packed: File) -> io::Result<(File, u64)> {
+fn unpack(packed: File, spool: &mut Option<Spool>) -> io::Result<(Spool, Range<u64>)> {
     let mut input = MultiGzDecoder::new(BufReader::with_capacity(1 << 16, packed));
     let mut copy = || {
-        let mut output = BufWriter::with_capacity(1 << 18, tempfile::tempfile()?);
+        let spool = match spool {
+            Some(spool) => spool,
+            None => spool.insert(Arc::new(tempfile::tempfile()?.into())),
+        };
+        let file = &mut *spool.lock();
+        let start = file.seek(SeekFrom::End(0))?;
+        let mut output = BufWriter::with_capacity(1 << 18, file);
         let len = io::copy(&mut input, &mut output)?;
-        Ok((output.into_inner()?, len))
+        output.into_inner()?;
+        Ok((spool.clone(), start..start + len))
     };
     copy().map_err(|error: io::Error| {
         let folder = std::env::temp_dir();
@@ -140,4 +163,18 @@ fn unpack(packed: File) -> io::Result<(File, u64)> {
             format!("{error}, while unpacking it into {}", folder.display()),
         )
     })
+}
+
+/// What a folder holds, in the order of the names, without hidden files.
+pub(super) fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>, DataError> {
+    let list =
+        || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+    let mut paths = list().map_err(|error| DataError::io(folder, error))?;
+    // The second is what unpacking a Mac's zip file leaves behind.
+    paths.retain(|path| {
+        path.file_name()
+            .is_some_and(|name| !name.as_encoded_bytes().starts_with(b".") && name != "__MACOSX")
+    });
+    paths.sort();
+    Ok(paths)
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, Cursor},
+    io::Cursor,
     ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     FileSource,
+    file::visible_entries,
     source::{HANDLE_BYTES, Shard},
 };
 use crate::data::{
@@ -54,13 +55,33 @@ impl ImageConfig {
         &self,
         root: impl AsRef<Path>,
     ) -> Result<(FileSource, Vec<String>), DataError> {
+        let folders = class_folders(root.as_ref())?;
+        let classes: Vec<_> = folders.into_iter().map(|(class, _)| class).collect();
+        Ok((self.open_folder_as(root, &classes)?, classes))
+    }
+
+    /// As [`open_folder`](Self::open_folder), with labels that index the given `classes`. Held-out
+    /// images then get the labels of the training data, even if they lack a class.
+    ///
+    /// # Errors
+    /// As that, or if a subfolder with images is not among the classes.
+    pub fn open_folder_as(
+        &self,
+        root: impl AsRef<Path>,
+        classes: &[String],
+    ) -> Result<FileSource, DataError> {
         let root = root.as_ref();
         let root = std::path::absolute(root).map_err(|error| DataError::io(root, error))?;
         let streams = [self.stream("image")?, Stream::new("label", StreamKind::Dense, [])].into();
-        let (mut classes, mut images) = (Vec::new(), Vec::new());
-        for class in visible_entries(&root)?.into_iter().filter(|path| path.is_dir()) {
-            list_images(&class, MAX_DEPTH, &mut |path| images.push((path, classes.len() as i32)))?;
-            classes.push(class.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        let (labels, mut images) =
+            (classes.iter().zip(0..).collect::<BTreeMap<_, _>>(), Vec::new());
+        for (class, folder) in class_folders(&root)? {
+            let mut paths = Vec::new();
+            list_images(&folder, MAX_DEPTH, &mut |path| paths.push(path))?;
+            for path in paths {
+                let unknown = || DataError::invalid(&folder, "the training data has no such class");
+                images.push((path, *labels.get(&class).ok_or_else(unknown)?));
+            }
         }
         if images.is_empty() {
             return Err(DataError::invalid(
@@ -71,16 +92,13 @@ impl ImageConfig {
         let names = images.iter().filter_map(|(path, _)| path.strip_prefix(&root).ok());
         let identity = names
             .fold(0, |hash, name| xxh3_64_with_seed(name.as_os_str().as_encoded_bytes(), hash));
-        Ok((
-            FileSource::new(vec![Box::new(Folder {
-                config: self.clone(),
-                root,
-                streams,
-                images,
-                identity,
-            })])?,
-            classes,
-        ))
+        FileSource::new(vec![Box::new(Folder {
+            config: self.clone(),
+            root,
+            streams,
+            images,
+            identity,
+        })])
     }
 
     /// Replaces a stream of encoded images, such as a Parquet column, by their pixels.
@@ -157,17 +175,11 @@ impl ImageConfig {
     }
 }
 
-fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>, DataError> {
-    let list =
-        || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
-    let mut paths = list().map_err(|error| DataError::io(folder, error))?;
-    // The second is what unpacking a Mac's zip file leaves behind.
-    paths.retain(|path| {
-        path.file_name()
-            .is_some_and(|name| !name.as_encoded_bytes().starts_with(b".") && name != "__MACOSX")
-    });
-    paths.sort();
-    Ok(paths)
+/// Each with the name of its class.
+fn class_folders(root: &Path) -> Result<Vec<(String, PathBuf)>, DataError> {
+    let named =
+        |path: PathBuf| (path.file_name().unwrap_or_default().to_string_lossy().into(), path);
+    Ok(visible_entries(root)?.into_iter().filter(|path| path.is_dir()).map(named).collect())
 }
 
 fn list_images(

@@ -5,6 +5,7 @@ mod characters;
 mod csv;
 mod ctf;
 mod file;
+mod headings;
 mod idx;
 #[cfg(feature = "image")]
 mod image;
@@ -17,6 +18,7 @@ mod text;
 pub use characters::{TextConfig, TextSource};
 pub use csv::CsvConfig;
 pub use ctf::CtfConfig;
+pub(crate) use headings::Headings;
 #[cfg(feature = "image")]
 pub use image::ImageConfig;
 #[cfg(feature = "parquet")]

@@ -1,5 +1,6 @@
 use std::{fmt, ops::Range, path::Path, sync::Arc};
 
+use super::Headings;
 use crate::{
     data::{
         Block, ChunkSource, DataError, Extent, Records, Sequence, Stream, order::MIN_CHUNK_BYTES,
@@ -25,6 +26,10 @@ pub(super) trait Shard: Send + Sync {
 
     fn lengths(&self) -> Result<Option<Vec<u32>>, DataError> {
         Ok(None)
+    }
+
+    fn headings(&self) -> Option<&Headings> {
+        None
     }
 
     fn identity(&self) -> u64;
@@ -72,7 +77,15 @@ impl FileSource {
             }
             starts.push(starts[index] + shard.extent().records());
         }
+        let mut headed = shards.iter().filter_map(|shard| shard.headings());
+        if let Some(first) = headed.next() {
+            headed.try_for_each(|headings| headings.check_against(first))?;
+        }
         Ok(Self { shards, starts })
+    }
+
+    pub(crate) fn headings(&self) -> Option<&Headings> {
+        self.shards.iter().find_map(|shard| shard.headings())
     }
 
     /// The records of several sources, one after another.
@@ -121,9 +134,9 @@ impl ChunkSource for FileSource {
         }
         let mut out = Records::default();
         out.reserve(records.len());
-        let first = self.starts.partition_point(|&start| start <= records.start) - 1;
-        let shards = self.shards.iter().zip(self.starts.array_windows()).skip(first);
-        for (shard, &[start, end]) in shards.take_while(|(_, [start, _])| *start < records.end) {
+        for index in covering(&self.starts, &records) {
+            let (shard, start, end) =
+                (&self.shards[index], self.starts[index], self.starts[index + 1]);
             let wanted = records.start.max(start) - start..records.end.min(end) - start;
             if !wanted.is_empty() {
                 guarded(shard.path(), || shard.read(wanted.clone()))?.deliver(wanted, &mut out);

@@ -22,7 +22,7 @@ use crate::{
 
 const MAX_LAYERS: usize = 4096;
 /// Above this, a size is a typing error that would exhaust memory.
-const MAX_ELEMENTS: usize = 1 << 30;
+pub(super) const MAX_ELEMENTS: usize = 1 << 30;
 
 /// Where in a net a layer is being made.
 pub struct Site<'a> {

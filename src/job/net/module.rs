@@ -68,9 +68,7 @@ impl LayerError {
 
 impl Graph {
     pub fn samples(&self, batch: &SequenceBatch) -> usize {
-        let steps = |stream| {
-            batch.sequences().iter().filter_map(|sequence| sequence.samples(stream).ok()).sum()
-        };
+        let steps = |stream| batch.samples(stream).unwrap_or(0);
         self.counted.as_deref().map_or(batch.sequences().len(), steps)
     }
 }
@@ -91,10 +89,12 @@ impl Net {
         mode: &Mode,
     ) -> Result<NetOutput, Failure> {
         let mut pass = Pass::new(batch, phase, self.graph.samples(batch), mode, &self.carry);
-        let mut outputs: Vec<Option<Features>> = Vec::new();
+        let (mut outputs, mut streams) =
+            (Vec::<Option<Features>>::new(), Vec::<Option<String>>::new());
         for (node, layer) in self.graph.nodes.iter().zip(&self.layers) {
             let mut inputs = node.sources.iter().map(|&source| outputs[source].clone());
-            outputs.push(if node.only.is_some_and(|only| only != phase) {
+            pass.streams = node.sources.iter().map(|&source| streams[source].clone()).collect();
+            let output = if node.only.is_some_and(|only| only != phase) {
                 inputs.next().flatten()
             } else {
                 let lend = |layer, loan: &Loan| loan.apply(layer, &self.layers[loan.lender]);
@@ -106,7 +106,14 @@ impl Net {
                     .unwrap_or(layer)
                     .forward(&inputs.flatten().collect::<Vec<_>>(), &mut pass);
                 Some(output.map_err(|error| LayerError::of(&node.name, error))?)
-            });
+            };
+            let length = |features: &Option<Features>| features.as_ref().and_then(Features::length);
+            let keeps_steps = node
+                .sources
+                .first()
+                .is_none_or(|&first| length(&outputs[first]) == length(&output));
+            streams.push(pass.streams.drain(..).next().flatten().filter(|_| keeps_steps));
+            outputs.push(output);
         }
         let named = self
             .graph

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use burn::{tensor::Tensor, train::ItemLazy};
+use burn::{
+    tensor::{Bool, Tensor},
+    train::ItemLazy,
+};
 
 use super::{Features, Phase, carry::Carry};
 use crate::{
+    comm::Failure,
     data::SequenceBatch,
     job::{Score, Scored},
 };
@@ -21,7 +25,9 @@ pub struct Pass<'a> {
     pub(super) layer: &'a str,
     /// The layer runs in one phase only.
     pub(super) is_limited: bool,
-    /// The scores of such layers are named last, so that others have one name in both phases.
+    /// For each of the layer's sources, the stream whose steps it has, if any. An input layer names its own.
+    pub(super) streams: Vec<Option<String>>,
+    /// The scores of layers of one phase are named last, so that others have one name in both phases.
     deferred: Vec<(&'a str, String, Tensor<1>)>,
     pub(super) mode: &'a Mode,
     pub(super) carry: &'a Carry,
@@ -63,6 +69,7 @@ impl<'a> Pass<'a> {
             samples,
             layer: "",
             is_limited: false,
+            streams: Vec::new(),
             deferred: Vec::new(),
             mode,
             carry,
@@ -96,6 +103,18 @@ impl<'a> Pass<'a> {
             name.into()
         };
         self.output.scores.insert(name, (mean.without_autodiff(), self.samples));
+    }
+
+    /// `[batch, steps, width]`: true at the padding of a source that has the steps of a stream.
+    pub(super) fn padding(
+        &self,
+        source: usize,
+        width: usize,
+    ) -> Result<Option<Tensor<3, Bool>>, Failure> {
+        let Some(Some(stream)) = self.streams.get(source) else { return Ok(None) };
+        let mask = self.batch.padding_mask(stream)?;
+        let [records, steps] = mask.dims();
+        Ok(Some(mask.unsqueeze_dim::<3>(2).expand([records, steps, width])))
     }
 
     pub(super) fn finish(mut self) -> NetOutput {

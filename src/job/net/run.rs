@@ -13,7 +13,7 @@ use super::{LayerConfig, Net, NetConfig, SampleConfig, build::build, module::Lay
 use crate::{
     Process,
     comm::Failure,
-    data::{SequenceBatch, whole_shares},
+    data::{SequenceBatch, one_record, whole_shares},
     job::{Data, Job, JobError, Metrics, Outcome, Scored, driver::Extras, export::replace},
     panics::catch_panic,
     params::{Role, device, listings, replica, with_stand_ins},
@@ -42,10 +42,12 @@ impl Job {
         );
         let carries =
             config.algorithm.settings.get("carry").and_then(toml::Value::as_bool) == Some(true);
-        if carries && self.config.data.as_ref().is_some_and(|data| data.shuffle == Some(true)) {
+        if carries
+            && self.config.data.as_ref().is_some_and(|data| data.resolved().shuffle == Some(true))
+        {
             return Err(self.invalid(
                 &["data", "shuffle"],
-                "a carried state needs its windows in order: leave out `shuffle`",
+                "a carried state needs its windows in order: set `shuffle = false`",
             ));
         }
         device.seed(self.config.seed);
@@ -55,7 +57,23 @@ impl Job {
         };
         let net = build(config, &self.registry, &record, &device).map_err(located)?;
         let trial = catch_panic(|| self.try_out(&net, &first, &record));
-        trial.unwrap_or_else(|message| Err(message.into())).map_err(located).map(|()| net)
+        trial.unwrap_or_else(|message| Err(message.into())).map_err(located)?;
+        for (split, loader) in [("validation", &data.validation), ("test", &data.test)] {
+            let Some(loader) = loader.as_ref().filter(|loader| loader.num_items() > 0) else {
+                continue;
+            };
+            // A record that cannot be read is for its loader to skip or report.
+            if let Some(Ok(record)) = one_record(&**loader, &device.clone().inner()).iter().next() {
+                let trial = catch_panic(|| net.graph.algorithm.test(&net.valid(), &record));
+                trial.unwrap_or_else(|message| Err(message.into())).map_err(|error| {
+                    self.invalid(
+                        &["data", split],
+                        format!("the {split} data does not suit the net: {error}"),
+                    )
+                })?;
+            }
+        }
+        Ok(net)
     }
 
     /// Finds what only a whole step shows, on a copy.

@@ -79,6 +79,10 @@ impl Features {
         shape[1..].to_vec()
     }
 
+    pub(super) fn length(&self) -> Option<usize> {
+        matches!(self, Self::Sequences(_) | Self::Ids(_)).then(|| self.shape()[0])
+    }
+
     /// With a row for each step of a sequence, and else for each record.
     pub(super) fn steps(&self) -> Result<Tensor<2>, Failure> {
         if let Self::Sequences(sequences) = self {

@@ -94,3 +94,29 @@ fn an_index_is_cached_until_the_file_changes() {
     fs::write(&index, "damaged").unwrap();
     assert_eq!(labels(&file), all(15_000));
 }
+
+#[test]
+fn files_with_their_columns_in_another_order_are_refused() {
+    let folder = Folder::new();
+    let open = |header: &str| {
+        let files = [("a.csv", "label,x,y"), ("b.csv", header)];
+        CsvConfig::new()
+            .open(files.map(|(name, header)| folder.write(name, format!("{header}\n1,5,3\n"))))
+    };
+    assert_refused(open("label,Y,x"), &["b.csv", "column 2 is \"y\"", "a.csv it is \"x\""]);
+    for harmless in ["Label,X,Y", "class,left,top", "1,5,4"] {
+        assert!(open(harmless).is_ok(), "{harmless}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn many_gzip_files_take_few_descriptors() {
+    let (folder, shards) = (Folder::new(), 600);
+    let shard =
+        |row| folder.write(&format!("{row}.csv.gz"), gzip(format!("{row},1,5\n").as_bytes()));
+    let source = CsvConfig::new().open((0..shards).map(shard)).unwrap();
+    assert!(fs::read_dir("/proc/self/fd").unwrap().count() < shards);
+    let labels = column(&read(source).unwrap(), "label");
+    assert_eq!(labels.iter().map(|label| label[0] as usize).collect::<Vec<_>>(), all(shards));
+}

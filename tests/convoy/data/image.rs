@@ -47,3 +47,21 @@ fn a_hugging_face_image_column_is_decoded() {
     assert_eq!(column(&sequences, "label"), [[7.0], [8.0]]);
     assert_eq!(sequences[1].bytes("image").unwrap(), [1, 100, 200].repeat(4));
 }
+
+#[test]
+fn a_jobs_held_out_images_have_the_labels_of_its_training_data() {
+    let folder = Folder::new();
+    let labels = |class: &str| -> Outcome<_> {
+        fs::create_dir(folder.path().join(class))?;
+        fs::copy(fixture("images/dog/more/wide.png"), folder.path().join(class).join("one.png"))?;
+        let text = format!(
+            "workspace = 'run'\nlength.epochs = 1\ndata.train.images = {{ folder = {:?}, shape = [2, 2, 3] }}
+             data.test.images = {{ folder = '.', shape = [2, 2, 3] }}",
+            fixture("images")
+        );
+        let data = crate::job::load(folder.path(), &text)?.data(|records, _| Ok(records))?;
+        Ok(column(&epoch(&*data.test.unwrap()).concat(), "label"))
+    };
+    assert_eq!(labels("dog").unwrap(), [[1.0]]);
+    assert_refused(labels("fox"), &["line 4", "fox", "no such class"]);
+}

@@ -143,6 +143,7 @@ fn a_text_reads_the_same_however_it_was_saved() {
             .map(|source| source.identity())
     };
     fs::write(folder.path().join("picture.svg"), [0xff]).unwrap();
+    fs::write(folder.path().join("._text.TXT"), [0xff]).unwrap();
     assert_eq!(
         open("\u{feff}café\r\nau\rlait\r\n".as_bytes()).unwrap(),
         open("café\nau\nlait\n".as_bytes()).unwrap()

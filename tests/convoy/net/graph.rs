@@ -201,6 +201,16 @@ fn a_bad_net_is_refused_with_its_layer_and_line() {
     let lossless =
         "net.layers = [{ name = 'x', type = 'input' }, { name = 'y', type = 'linear', units = 1 }]";
     assert_refused(job(folder.path(), lossless).unwrap().train_net(), &["add a loss layer"]);
+    fs::write(folder.path().join("narrow.csv"), "1,5,3\n").unwrap();
+    let misfit = lossless
+        .replace("}]", "}, { name = 'loss', type = 'euclidean-loss', sources = ['y', 'y'] }]");
+    assert_refused(
+        job(folder.path(), &format!("data.validation.csv.files = ['narrow.csv']\n{misfit}"))
+            .unwrap()
+            .train_net(),
+        &["line 6", "validation data does not suit"],
+    );
+
     assert!(!folder.path().join("run").exists());
 }
 

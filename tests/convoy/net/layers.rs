@@ -143,3 +143,30 @@ fn padding_counts_in_no_loss_and_no_last_step() {
     // Five workers have a sequence each, and so no padding.
     assert_close(&outcome(5, 1, true), &outcome(5, 5, false), 1e-5);
 }
+
+#[test]
+fn padding_counts_in_no_distance_and_is_not_written() {
+    let (folder, lengths) = (tempdir().unwrap(), [2, 1, 4, 3]);
+    let lines = lengths.iter().enumerate().flat_map(|(id, &length)| {
+        (1..=length).map(move |step| format!("{id} |x {step} |y {}\n", 2 * step))
+    });
+    fs::write(folder.path().join("series.ctf"), lines.collect::<String>()).unwrap();
+    for batch in [1, 2, 4] {
+        let source = "{ files = ['series.ctf'], streams = [{ name = 'x', dim = 1 }, { name = 'y', dim = 1 }] }";
+        let text = format!(
+            "workspace = 'run-{batch}'\nlength.epochs = 1\npredictions = true\nschedule.rate = 0
+             data = {{ batch_size = {batch}, train.ctf = {source}, test.ctf = {source} }}
+             net.layers = [{{ name = 'x', type = 'sequence-input', stream = 'x' }},
+               {{ name = 'guess', type = 'linear', units = 1, params.weight.init.constant.value = 2, params.bias.init.constant.value = 3 }},
+               {{ name = 'out', type = 'output' }}, {{ name = 'y', type = 'sequence-input', stream = 'y' }},
+               {{ name = 'loss', type = 'euclidean-loss', sources = ['guess', 'y'] }}]"
+        );
+        let job = load(folder.path(), &text).unwrap();
+        // Each of the ten steps is off by the bias.
+        assert_close(&[job.train_net().unwrap().metrics["test_loss"]], &[10.0 * 9.0 / 4.0], 1e-6);
+        assert_eq!(
+            fs::read_to_string(job.config.workspace.join("predictions.csv")).unwrap(),
+            "out_0,out_1,out_2,out_3\n5,7,,\n5,,,\n5,7,9,11\n5,7,9,\n"
+        );
+    }
+}

@@ -6,6 +6,7 @@ use super::{CsvConfig, row::Splitter};
 use crate::data::{
     DataError,
     format::{
+        Headings,
         file::DataFile,
         text::{Line, for_each_line, number},
     },
@@ -25,7 +26,10 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    pub fn detect(file: &DataFile, config: &CsvConfig) -> Result<Self, DataError> {
+    pub fn detect(
+        file: &DataFile,
+        config: &CsvConfig,
+    ) -> Result<(Self, Option<Headings>), DataError> {
         let given = config.delimiter.map(|delimiter| {
             let usable = delimiter.is_ascii()
                 && !delimiter.is_ascii_alphanumeric()
@@ -74,7 +78,12 @@ impl Dialect {
             return Err(ambiguous(&problem));
         }
         let (features, header_line) = (fields.len() - 1, if has_header { *first_line } else { 0 });
-        Ok(Self { delimiter, decimal_comma: config.decimal_comma, features, header_line })
+        let names = fields.iter().map(|name| name.to_ascii_lowercase()).collect();
+        let headings = has_header.then(|| Headings { path: file.path.clone(), names });
+        Ok((
+            Self { delimiter, decimal_comma: config.decimal_comma, features, header_line },
+            headings,
+        ))
     }
 
     pub fn is_record(&self, line: &Line) -> bool {

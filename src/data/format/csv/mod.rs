@@ -15,7 +15,7 @@ use dialect::Dialect;
 use row::RowParser;
 
 use super::{
-    FileSource,
+    FileSource, Headings,
     file::DataFile,
     source::Shard,
     text::{Indexer, Line, TextFile},
@@ -52,13 +52,14 @@ impl CsvConfig {
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
     ) -> Result<FileSource, DataError> {
         FileSource::new(
-            paths.into_iter().map(|path| self.open_one(path.as_ref())).collect::<Result<_, _>>()?,
+            DataFile::open_each(paths)
+                .map(|file| self.open_one(file?))
+                .collect::<Result<_, _>>()?,
         )
     }
 
-    fn open_one(&self, path: &Path) -> Result<Box<dyn Shard>, DataError> {
-        let file = DataFile::open(path)?;
-        let dialect = Dialect::detect(&file, self)?;
+    fn open_one(&self, file: DataFile) -> Result<Box<dyn Shard>, DataError> {
+        let (dialect, headings) = Dialect::detect(&file, self)?;
         let scan = |indexer: &mut Indexer, line: Option<Line>| {
             if let Some(line) = line.filter(|line| dialect.is_record(line)) {
                 indexer.begin_record(&line);
@@ -72,13 +73,15 @@ impl CsvConfig {
             Stream::new("label", StreamKind::Dense, []),
             Stream::new("features", StreamKind::Dense, [dialect.features]),
         ];
-        Ok(Box::new(Csv { text, dialect, streams: streams.into() }))
+        Ok(Box::new(Csv { text, dialect, headings, streams: streams.into() }))
     }
 }
 
 struct Csv {
     text: TextFile,
     dialect: Dialect,
+    headings: Option<Headings>,
+
     streams: Arc<[Stream]>,
 }
 
@@ -113,6 +116,10 @@ impl Shard for Csv {
                 vec![Column::plain(Numbers::F64(labels)), Column::plain(Numbers::F32(features))];
             Table { streams: self.streams.clone(), columns, records, faults }
         })
+    }
+
+    fn headings(&self) -> Option<&Headings> {
+        self.headings.as_ref()
     }
 
     fn identity(&self) -> u64 {

@@ -52,9 +52,8 @@ impl CtfConfig {
             .iter()
             .map(|stream| Stream::new(&stream.name, stream.kind, [stream.dim]))
             .collect();
-        let files: Vec<_> = paths
-            .into_iter()
-            .map(|path| self.open_one(path.as_ref(), &streams))
+        let files: Vec<_> = DataFile::open_each(paths)
+            .map(|file| self.open_one(file?, &streams))
             .collect::<Result<_, _>>()?;
 
         for (index, stream) in
@@ -71,18 +70,17 @@ impl CtfConfig {
         FileSource::new(files.into_iter().map(|file| Box::new(file) as _).collect())
     }
 
-    fn open_one(&self, path: &Path, streams: &Arc<[Stream]>) -> Result<Ctf, DataError> {
-        let mut scanner = Scanner::new(path, self);
+    fn open_one(&self, file: DataFile, streams: &Arc<[Stream]>) -> Result<Ctf, DataError> {
+        let path = file.path.clone();
+        let mut scanner = Scanner::new(&path, self);
         let settings = format!("{:?} {}", self.streams, self.skip_ids);
-        let text = TextFile::index(
-            DataFile::open(path)?,
-            self.index_folder.as_deref(),
-            &settings,
-            |indexer, line| match line {
-                Some(line) => scanner.line(indexer, &line).map(|()| Vec::new()),
-                None => scanner.finish(indexer).map(|facts| facts.to_words()),
-            },
-        )?;
+        let text =
+            TextFile::index(file, self.index_folder.as_deref(), &settings, |indexer, line| {
+                match line {
+                    Some(line) => scanner.line(indexer, &line).map(|()| Vec::new()),
+                    None => scanner.finish(indexer).map(|facts| facts.to_words()),
+                }
+            })?;
         Ok(Ctf {
             facts: Facts::from_words(text.facts()),
             text,

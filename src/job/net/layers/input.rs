@@ -75,7 +75,10 @@ pub(super) fn register(registry: Registry) -> Registry {
         })
         .layer("sequence-input", |input: Input, site| {
             let [] = site.inputs()?;
-            Ok(Layer::stateless(move |_, pass| input.normalised(pass.batch.floats(&input.stream)?)))
+            Ok(Layer::stateless(move |_, pass| {
+                pass.streams = vec![Some(input.stream.clone())];
+                input.normalised(pass.batch.floats(&input.stream)?)
+            }))
         })
         .layer("image-input", |Images { stream, scale, mean, std, padding, crop, mirror }, site| {
             let [] = site.inputs()?;
@@ -93,6 +96,7 @@ pub(super) fn register(registry: Registry) -> Registry {
         .layer("ids-input", |Ids { stream }, site| {
             let [] = site.inputs()?;
             Ok(Layer::stateless(move |_, pass| {
+                pass.streams = vec![Some(stream.clone())];
                 let ids = pass.batch.ids(&stream)?;
                 let is_padded = pass
                     .batch
@@ -111,9 +115,14 @@ pub(super) fn register(registry: Registry) -> Registry {
             let [_] = site.inputs()?;
             Ok(Layer::stateless(|inputs, pass| {
                 if pass.phase == Phase::Test {
-                    pass.write(
-                        inputs[0].ids().map(|ids| ids.float()).or_else(|_| inputs[0].rows())?,
-                    );
+                    let mut rows =
+                        inputs[0].ids().map(|ids| ids.float()).or_else(|_| inputs[0].rows())?;
+                    if let Some(padding) =
+                        pass.padding(0, inputs[0].shape()[1..].iter().product())?
+                    {
+                        rows = rows.mask_fill(padding.flatten(1, 2), f32::NAN);
+                    }
+                    pass.write(rows);
                 }
                 Ok(inputs[0].clone())
             }))

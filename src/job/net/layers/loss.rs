@@ -47,7 +47,11 @@ pub(super) fn register(registry: Registry) -> Registry {
                         format!("it cannot compare {} with {}", inputs[0], inputs[1]).into()
                     );
                 }
-                pass.loss((guess - target).square().sum() * (scale / records as f64));
+                let mut errors = guess - target;
+                if let Some(padding) = pass.padding(1, inputs[1].shape()[1..].iter().product())? {
+                    errors = errors.mask_fill(padding.flatten(1, 2), 0.0);
+                }
+                pass.loss(errors.square().sum() * (scale / records as f64));
                 Ok(inputs[0].clone())
             }))
         })

@@ -8,7 +8,10 @@ use burn::{
 use super::{Size, loss::best};
 use crate::{
     comm::Failure,
-    job::{Features, Layer, Pass, Registry, net::settings::settings},
+    job::{
+        Features, Layer, Pass, Registry,
+        net::{build::MAX_ELEMENTS, settings::settings},
+    },
     optim::SparseEmbedding,
 };
 
@@ -24,7 +27,7 @@ pub(super) fn register(registry: Registry) -> Registry {
     registry
         .layer("embedding", |Table { ids: Size(count), units, sparse }, site| {
             let [_] = site.inputs()?;
-            if count * units.0 > 1 << 30 {
+            if count * units.0 > MAX_ELEMENTS {
                 return Err("`ids` times `units` is at most 2^30".into());
             }
             let table = EmbeddingConfig::new(count, units.0).init(site.device);
