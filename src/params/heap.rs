@@ -29,17 +29,25 @@ pub(crate) fn retain_freed_memory() {
     }
 }
 
-/// Zeros on huge pages where Linux has them. Scattered reads of a large table then miss the
-/// processor's address cache far less.
 pub(crate) fn huge_zeros<T: bytemuck::Zeroable>(len: usize) -> Vec<T> {
-    let zeros: Vec<T> = bytemuck::zeroed_vec(len);
+    on_huge_pages(bytemuck::zeroed_vec(len))
+}
+
+pub(crate) fn huge_capacity<T>(capacity: usize) -> Vec<T> {
+    on_huge_pages(Vec::with_capacity(capacity))
+}
+
+/// Where Linux has them, a large table takes far fewer page faults to fill, and scattered reads of
+/// it miss the processor's address cache far less.
+fn on_huge_pages<T>(fresh: Vec<T>) -> Vec<T> {
     #[cfg(target_os = "linux")]
     {
         const HUGE_PAGE: usize = 2 << 20;
-        let start = zeros.as_ptr().cast::<u8>();
+        let start = fresh.as_ptr().cast::<u8>();
         let skipped = start.align_offset(HUGE_PAGE);
-        if let Some(bytes @ HUGE_PAGE..) = size_of_val(&zeros[..]).checked_sub(skipped) {
-            // SAFETY: the range lies within the vector, and this advice changes no content.
+        if let Some(bytes @ HUGE_PAGE..) = (fresh.capacity() * size_of::<T>()).checked_sub(skipped)
+        {
+            // SAFETY: the range lies within the vector's memory, and this advice changes no content.
             unsafe {
                 libc::madvise(
                     start.wrapping_add(skipped).cast_mut().cast(),
@@ -49,5 +57,5 @@ pub(crate) fn huge_zeros<T: bytemuck::Zeroable>(len: usize) -> Vec<T> {
             };
         }
     }
-    zeros
+    fresh
 }

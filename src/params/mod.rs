@@ -27,7 +27,7 @@ pub(crate) use bytes::{borrowed, concatenated, detached, read_file};
 pub(crate) use graft::graft;
 pub(crate) use hash::fingerprint;
 pub use hash::weights_hash;
-pub(crate) use heap::{huge_zeros, retain_freed_memory};
+pub(crate) use heap::{huge_capacity, huge_zeros, retain_freed_memory};
 pub(crate) use lend::{with_buffers, with_host_tensors};
 pub(crate) use listing::{Listing, Role, listings};
 pub(crate) use pack::{Pack, Stored, outline, save};

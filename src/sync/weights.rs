@@ -132,12 +132,12 @@ impl Inventory {
         }
         with_buffers(replica, &self.dense, roles, |mut buffers| {
             let dense = buffers.len();
-            buffers.extend(parts.iter().map(|(rows, table)| table.read(rows)));
+            buffers.extend(parts.iter().map(|(rows, table)| table.lend(rows)));
             let mut buffers = change(self, buffers)?;
             buffers
                 .drain(dense..)
                 .zip(&parts)
-                .for_each(|(weights, (rows, table))| table.write(rows, weights));
+                .for_each(|(weights, (rows, table))| table.take_back(rows, weights));
             Ok(buffers)
         })
     }

@@ -130,20 +130,10 @@ impl GpuRows {
         Buffer::joined(&Vec::from_iter(&blocks)).reshaped([ids.len(), self.width])
     }
 
-    pub fn replaced(
-        &self,
-        table: &Table,
-        ids: &[usize],
-        buffer: usize,
-        values: &mut Buffer,
-        start: usize,
-    ) -> GpuBlock {
-        let all = std::mem::replace(values, self.zeros(0)).into_flat(&self.device(), self.dtype());
-        *values = self.as_rows(all.clone());
-        let mut block = self.catch_up(table, ids);
-        let sources: Vec<_> = block.distinct.uses.iter().map(|index| start + index).collect();
-        block.rows.buffers[buffer] = rows::select(all, self.width, &sources);
-        block
+    pub fn put(&mut self, ids: &[usize], buffer: usize, values: Buffer) {
+        let values = values.into_flat(&self.device(), self.dtype());
+        let stored = vec![self.buffers.remove(buffer)];
+        self.buffers.insert(buffer, rows::scatter(stored, self.width, ids, &[values]).remove(0));
     }
 
     pub fn store(&mut self, GpuBlock { distinct, rows }: &GpuBlock) {

@@ -205,13 +205,16 @@ impl TableHandle {
         self.version.snapshot().all_rows()
     }
 
-    /// The current weights of some rows, in `f32` or `f64`.
-    pub fn read(&self, rows: &[usize]) -> Buffer {
-        self.version.snapshot().read(rows, &[(0, 1.0)])
+    /// The current weights of distinct rows, in `f32` or `f64`, to be given back before the next step.
+    pub fn lend(&self, rows: &[usize]) -> Buffer {
+        self.version.with(|table| {
+            table.settle(rows);
+            table.storage.copy_out(rows)
+        })
     }
 
-    pub fn write(&self, rows: &[usize], weights: Buffer) {
-        self.version.with(|table| table.write(rows, 0, weights));
+    pub fn take_back(&self, rows: &[usize], weights: Buffer) {
+        self.version.with(|table| table.put(rows, 0, weights));
     }
 }
 

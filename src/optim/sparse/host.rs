@@ -16,7 +16,7 @@ use crate::{
         parallel,
         step::{Step, TILE},
     },
-    params::{Buffer, borrowed, huge_zeros},
+    params::{Buffer, borrowed, huge_capacity, huge_zeros},
 };
 
 /// The groups that a thread takes at a time.
@@ -55,8 +55,8 @@ impl HostRows {
     /// The inverse of [`into_data`](Self::into_data).
     pub fn from_data(saved: &TensorData) -> Self {
         Self(Arc::new(with_lane!(saved.dtype(), E => {
-            let mut values = huge_zeros::<E>(saved.num_elements());
-            values.copy_from_slice(lanes(saved));
+            let mut values = huge_capacity::<E>(saved.num_elements());
+            values.extend_from_slice(lanes(saved));
             TensorData::new(values, saved.shape().clone())
         })))
     }
@@ -77,7 +77,7 @@ impl HostRows {
     pub fn copy_out(&self, ids: &[usize]) -> Buffer {
         let width = self.0.shape()[2];
         with_lane!(self.0.dtype(), E => {
-            let (mut weights, row) = (Vec::with_capacity(ids.len() * width), self.reader::<E>());
+            let (mut weights, row) = (huge_capacity(ids.len() * width), self.reader::<E>());
             for (index, &id) in ids.iter().enumerate() {
                 ids.get(index + 2 * LOOKAHEAD).inspect(|&&later| fetch(&row(later)[..width]));
                 weights.extend_from_slice(&row(id)[..width]);
@@ -108,19 +108,15 @@ impl HostRows {
         })
     }
 
-    /// Caught-up rows, with those of `values` from `start` on as one of their buffers.
-    pub fn replaced(
-        &self,
-        table: &Table,
-        rows: &[usize],
-        buffer: usize,
-        values: &TensorData,
-        start: usize,
-    ) -> HostBlock {
-        with_lane!(table.dtype, E => {
-            let values = &lanes::<E>(values)[start * table.width..];
-            HostBlock::catch_up(self, table, rows, |distinct, first, group| distinct.sum(first, values, table.width, group[buffer]))
-        })
+    pub fn put(&mut self, ids: &[usize], buffer: usize, given: &TensorData) {
+        let [_, buffers, width] = self.0.shape().dims();
+        let start = |row: usize| (row * buffers + buffer) * width;
+        with_lane!(self.0.dtype(), E => with_lanes_mut::<E>(Arc::make_mut(&mut self.0), |values| {
+            for (index, (&row, given)) in ids.iter().zip(lanes(given).chunks(width)).enumerate() {
+                ids.get(index + 2 * LOOKAHEAD).inspect(|&&later| fetch(&values[start(later)..][..width]));
+                values[start(row)..][..width].copy_from_slice(given);
+            }
+        }));
     }
 
     pub fn store(&mut self, block: &HostBlock) {

@@ -147,21 +147,12 @@ impl Storage {
         }
     }
 
-    /// Distinct rows, caught up, with the rows of `values` from `start` on as one of their buffers.
-    pub fn replaced(
-        &self,
-        table: &Table,
-        ids: &[usize],
-        buffer: usize,
-        values: &mut Buffer,
-        start: usize,
-    ) -> Block {
+    /// Overwrites one buffer of distinct rows.
+    pub fn put(&mut self, ids: &[usize], buffer: usize, values: Buffer) {
         match self {
-            Self::Host(rows) => {
-                Block::Host(rows.replaced(table, ids, buffer, values.on_host(), start))
-            }
+            Self::Host(rows) => rows.put(ids, buffer, &values.into_data()),
             #[cfg(feature = "gpu")]
-            Self::Gpu(rows) => Block::Gpu(rows.replaced(table, ids, buffer, values, start)),
+            Self::Gpu(rows) => rows.put(ids, buffer, values),
         }
     }
 

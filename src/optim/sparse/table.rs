@@ -151,12 +151,24 @@ impl Table {
     }
 
     /// Replaces one buffer of distinct rows. The others are caught up, and kept.
-    pub fn write(&mut self, rows: &[usize], buffer: usize, mut values: Buffer) {
-        for (index, rows) in rows.chunks(ROWS_PER_BLOCK).enumerate() {
-            let block =
-                self.storage.replaced(self, rows, buffer, &mut values, index * ROWS_PER_BLOCK);
-            self.store(&block, false);
+    pub fn write(&mut self, rows: &[usize], buffer: usize, values: Buffer) {
+        self.settle(rows);
+        self.put(rows, buffer, values);
+    }
+
+    /// Catches distinct rows up where they are stored.
+    pub fn settle(&mut self, rows: &[usize]) {
+        if !self.history.entries.is_empty() {
+            for rows in rows.chunks(ROWS_PER_BLOCK) {
+                self.store(&self.storage.catch_up(self, rows), false);
+            }
+            self.stamp = new_stamp();
         }
+    }
+
+    /// As [`write`](Self::write), for rows that are settled.
+    pub fn put(&mut self, rows: &[usize], buffer: usize, values: Buffer) {
+        self.storage.put(rows, buffer, values);
         self.stamp = new_stamp();
     }
 

@@ -164,12 +164,9 @@ impl Servers {
         shards.iter().map(|hosted| self.wait(hosted, check, answer)).collect()
     }
 
-    /// A worker has a pool already. Handing over to one costs as much as a small step, so another
-    /// thread does without if Rayon's own is no larger.
+    /// A worker has a pool already.
     fn on_own_cores<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let is_placed = rayon::current_thread_index().is_some()
-            || rayon::current_num_threads() <= self.pool.current_num_threads();
-        if is_placed { work() } else { self.pool.install(work) }
+        if rayon::current_thread_index().is_some() { work() } else { self.pool.install(work) }
     }
 
     /// Tries `attempt` whenever the shard has changed. The deadline runs while no group takes a step.
