@@ -30,13 +30,15 @@ pub fn write_csv<M: Module, B: 'static>(
     columns: impl Fn(&M, B) -> Vec<(String, Tensor<2>)>,
 ) -> Result<(), JobError> {
     let model = model.valid();
-    let whole = whole_shares(loader, 0..1, 1, &device(&model))?;
-    let batches = || Batches::new(&*whole[0]).map(|batch| Ok(columns(&model, batch?.0)));
     replace(path.as_ref(), |partial| {
         let mut widths = Vec::new();
+        let mut pass = || {
+            let whole = whole_shares(loader, 0..1, 1, &device(&model))?;
+            let batches = Batches::new(&*whole[0]).map(|batch| Ok(columns(&model, batch?.0)));
+            write_rows(partial, batches, &mut widths)
+        };
         // The first pass learns the widths, in case the first batch does not have the greatest.
-        let is_whole = write_rows(partial, batches(), &mut widths)?
-            || write_rows(partial, batches(), &mut widths)?;
+        let is_whole = pass()? || pass()?;
         is_whole.then_some(()).ok_or_else(|| "its columns keep changing in width".into())
     })
 }
@@ -57,7 +59,10 @@ fn write_rows(
         if columns.len() != widths.len()
             || columns.iter().any(|(_, values)| values.dims()[0] != rows)
         {
-            return Err("its columns have different numbers of rows".into());
+            return Err(
+                "its columns have different numbers of rows, or are not the same for all batches"
+                    .into(),
+            );
         }
         for ((_, values), width) in columns.iter().zip(&mut *widths) {
             fits &= index == 0 || values.dims()[1] <= *width;

@@ -207,10 +207,11 @@ impl<M: Module> Peer<M> {
         (self.is_in_epoch, self.joint_steps) = (is_open, joint_steps);
         (self.outer_steps, self.longest_round) = (outer_steps, longest_round);
         member.inventory.synced_steps.iter_mut().zip(table_steps).for_each(|(new, old)| *new = old);
-        // A rule may have gained or lost a buffer by its settings.
-        for kept in outer.iter_mut().filter(|kept| !kept.is_empty()) {
-            let zeros = kept[0].zeros_like();
-            kept.resize(1 + self.mechanism.slots(), zeros);
+        // A rule whose settings have given it other buffers keeps only the anchor.
+        let len = 1 + self.mechanism.slots();
+        for kept in outer.iter_mut().filter(|kept| !kept.is_empty() && kept.len() != len) {
+            kept.truncate(1);
+            kept.resize(len, kept[0].zeros_like());
         }
         if !outer.is_empty() {
             *self.companions.lock() = outer;

@@ -1,4 +1,4 @@
-use std::{collections::HashSet, path::PathBuf};
+use std::{collections::HashMap, path::PathBuf};
 
 use crate::data::DataError;
 
@@ -10,11 +10,16 @@ pub(crate) struct Headings {
 }
 
 impl Headings {
-    /// Refuses columns that `first` has in another order. Other names alone prove nothing.
+    /// Refuses columns that `first` has in another order. Other names prove nothing, even if they are
+    /// numbered from another start.
     pub fn check_against(&self, first: &Self) -> Result<(), DataError> {
-        let known: HashSet<_> = first.names.iter().collect();
-        let mut pairs = self.names.iter().zip(&first.names);
-        let Some(column) = pairs.position(|(name, other)| name != other && known.contains(name))
+        let places: HashMap<_, _> = first.names.iter().zip(0_usize..).collect();
+        let pairs = self.names.iter().zip(&first.names).enumerate();
+        let moved = pairs.filter(|(_, (name, other))| name != other);
+        let moved: Vec<_> =
+            moved.filter_map(|(column, (name, _))| Some((column, *places.get(name)?))).collect();
+        let Some(&[(column, _), _]) =
+            moved.array_windows().find(|[(_, place), (_, next)]| next < place)
         else {
             return Ok(());
         };

@@ -104,7 +104,7 @@ fn files_with_their_columns_in_another_order_are_refused() {
             .open(files.map(|(name, header)| folder.write(name, format!("{header}\n1,5,3\n"))))
     };
     assert_refused(open("label,Y,x"), &["b.csv", "column 2 is \"y\"", "a.csv it is \"x\""]);
-    for harmless in ["Label,X,Y", "class,left,top", "1,5,4"] {
+    for harmless in ["Label,X,Y", "class,left,top", "label,y,z", "1,5,4"] {
         assert!(open(harmless).is_ok(), "{harmless}");
     }
 }
