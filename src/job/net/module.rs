@@ -94,6 +94,7 @@ impl Net {
         for (node, layer) in self.graph.nodes.iter().zip(&self.layers) {
             let mut inputs = node.sources.iter().map(|&source| outputs[source].clone());
             pass.streams = node.sources.iter().map(|&source| streams[source].clone()).collect();
+            pass.steps_per_step = 1;
             let output = if node.only.is_some_and(|only| only != phase) {
                 inputs.next().flatten()
             } else {
@@ -108,10 +109,9 @@ impl Net {
                 Some(output.map_err(|error| LayerError::of(&node.name, error))?)
             };
             let length = |features: &Option<Features>| features.as_ref().and_then(Features::length);
-            let keeps_steps = node
-                .sources
-                .first()
-                .is_none_or(|&first| length(&outputs[first]) == length(&output));
+            let keeps_steps = node.sources.first().is_none_or(|&first| {
+                length(&outputs[first]).map(|steps| steps * pass.steps_per_step) == length(&output)
+            });
             streams.push(pass.streams.drain(..).next().flatten().filter(|_| keeps_steps));
             outputs.push(output);
         }

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use burn::{
-    tensor::{Bool, Tensor},
-    train::ItemLazy,
-};
+use burn::{tensor::Tensor, train::ItemLazy};
 
 use super::{Features, Phase, carry::Carry};
 use crate::{
@@ -27,6 +24,8 @@ pub struct Pass<'a> {
     pub(super) is_limited: bool,
     /// For each of the layer's sources, the stream whose steps it has, if any. An input layer names its own.
     pub(super) streams: Vec<Option<String>>,
+    /// The steps that the layer's output has for each of its first source.
+    pub(super) steps_per_step: usize,
     /// The scores of layers of one phase are named last, so that others have one name in both phases.
     deferred: Vec<(&'a str, String, Tensor<1>)>,
     pub(super) mode: &'a Mode,
@@ -70,6 +69,7 @@ impl<'a> Pass<'a> {
             layer: "",
             is_limited: false,
             streams: Vec::new(),
+            steps_per_step: 1,
             deferred: Vec::new(),
             mode,
             carry,
@@ -105,16 +105,25 @@ impl<'a> Pass<'a> {
         self.output.scores.insert(name, (mean.without_autodiff(), self.samples));
     }
 
-    /// `[batch, steps, width]`: true at the padding of a source that has the steps of a stream.
-    pub(super) fn padding(
+    /// Whether the batch's sequences differ in length.
+    pub(super) fn is_padded(&self, stream: &str) -> bool {
+        let mut lengths = self.batch.sequences().iter().map(|record| record.samples(stream).ok());
+        lengths.next().is_some_and(|first| lengths.any(|length| length != first))
+    }
+
+    /// A source's `rows`, with `filling` in place of its padding.
+    pub(super) fn fill_padding(
         &self,
         source: usize,
-        width: usize,
-    ) -> Result<Option<Tensor<3, Bool>>, Failure> {
-        let Some(Some(stream)) = self.streams.get(source) else { return Ok(None) };
+        rows: Tensor<2>,
+        filling: f32,
+    ) -> Result<Tensor<2>, Failure> {
+        let stream = self.streams.get(source).and_then(Option::as_ref);
+        let Some(stream) = stream.filter(|stream| self.is_padded(stream)) else { return Ok(rows) };
         let mask = self.batch.padding_mask(stream)?;
-        let [records, steps] = mask.dims();
-        Ok(Some(mask.unsqueeze_dim::<3>(2).expand([records, steps, width])))
+        let ([records, steps], [_, width]) = (mask.dims(), rows.dims());
+        let mask = mask.unsqueeze_dim::<3>(2).expand([records, steps, width / steps]);
+        Ok(rows.mask_fill(mask.flatten(1, 2), filling))
     }
 
     pub(super) fn finish(mut self) -> NetOutput {

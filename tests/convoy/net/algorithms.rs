@@ -117,6 +117,14 @@ fn each_algorithm_resumes_exactly_under_the_sync_methods() {
 }
 
 #[test]
+fn a_state_is_not_carried_through_shuffled_windows() {
+    let folder = tempdir().unwrap();
+    let mut job = text_job(folder.path(), "{ bptt.carry = true }", "");
+    job.config.data.as_mut().unwrap().shuffle = Some(true);
+    assert_refused(job.train_net(), &["windows in order", "shuffle = false"]);
+}
+
+#[test]
 fn a_net_that_has_learnt_a_text_goes_on_with_it() {
     let folder = tempdir().unwrap();
     let mut job = text_job(folder.path(), "{ bptt.carry = true }", "schedule.rate = 0.03");

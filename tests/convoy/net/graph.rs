@@ -215,6 +215,23 @@ fn a_bad_net_is_refused_with_its_layer_and_line() {
 }
 
 #[test]
+fn a_test_record_that_does_not_suit_the_net_is_an_error() {
+    let folder = tempdir().unwrap();
+    let net = "predictions = true
+        net.layers = [{ name = 'x', type = 'input' }, { name = 'y', type = 'linear', units = 3 }, { name = 'out', type = 'output' },
+          { name = 'label', type = 'ids-input' }, { name = 'loss', type = 'softmax-loss', sources = ['y', 'label'] }]";
+    let job = job(folder.path(), net).unwrap();
+    job.train_net().unwrap();
+    let file = folder.path().join("all.csv");
+    let with_fourth_class = fs::read_to_string(&file).unwrap() + "3" + &",0".repeat(WIDTH);
+    let held_out = folder.path().join("new.csv");
+    fs::write(&held_out, with_fourth_class).unwrap();
+    let text =
+        job_text(folder.path(), net).replace("test.csv.files = ['all", "test.csv.files = ['new");
+    assert_refused(load(folder.path(), &text).unwrap().test_net(None), &["\"loss\"", "gets 3"]);
+}
+
+#[test]
 fn only_the_partition_of_a_net_may_change_when_it_resumes() {
     let folder = tempdir().unwrap();
     let train = |input: &str, scores: &str| {

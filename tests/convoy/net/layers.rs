@@ -170,3 +170,45 @@ fn padding_counts_in_no_distance_and_is_not_written() {
         );
     }
 }
+
+/// A job that writes what `layer` makes of two sequences, whose steps are `[1, 1.5]`, `[2, 1.5]`...
+fn writing_steps(folder: &Path, lengths: [usize; 2], layer: &str) -> Job {
+    let lines = lengths
+        .iter()
+        .enumerate()
+        .flat_map(|(id, &length)| (1..=length).map(move |step| format!("{id} |x {step} 1.5\n")));
+    fs::write(folder.join("series.ctf"), lines.collect::<String>()).unwrap();
+    let source = "{ files = ['series.ctf'], streams = [{ name = 'x', dim = 2 }] }";
+    let text = format!(
+        "workspace = 'run'\nlength.steps = 1\npredictions = true
+         data = {{ train.ctf = {source}, test.ctf = {source} }}
+         net.layers = [{{ name = 'x', type = 'sequence-input', stream = 'x' }}, {{ name = 'made', {layer} }},
+           {{ name = 'out', type = 'output' }}, {{ name = 'guess', type = 'linear', units = 2, sources = ['x'] }},
+           {{ name = 'loss', type = 'euclidean-loss', sources = ['guess', 'x'] }}]"
+    );
+    load(folder, &text).unwrap()
+}
+
+#[test]
+fn layers_that_rearrange_steps_keep_their_padding_or_refuse_it() {
+    let written = |lengths, layer| {
+        let folder = tempdir().unwrap();
+        writing_steps(folder.path(), lengths, layer).train_net().map(|_| {
+            let text = fs::read_to_string(folder.path().join("run/predictions.csv")).unwrap();
+            text.split_once('\n').unwrap().1.to_owned()
+        })
+    };
+    assert_eq!(written([1, 2], "type = 'top', top = 2").unwrap(), "1,0,,\n1,0,0,1\n");
+    assert_eq!(
+        written([1, 2], "type = 'slice', axis = 1, parts = 2, part = 0").unwrap(),
+        "1,\n1,2\n"
+    );
+
+    let (half, twice) =
+        ("type = 'slice', parts = 2, part = 1", "type = 'concat', sources = ['x', 'x']");
+    assert_eq!(written([2, 2], half).unwrap(), "2,1.5\n2,1.5\n");
+    assert_eq!(written([1, 1], twice).unwrap(), "1,1.5,1,1.5\n1,1.5,1,1.5\n");
+    for layer in [half, twice] {
+        assert_refused(written([2, 4], layer), &["\"made\"", "differ in length", "axis = 1"]);
+    }
+}

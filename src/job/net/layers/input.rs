@@ -98,12 +98,7 @@ pub(super) fn register(registry: Registry) -> Registry {
             Ok(Layer::stateless(move |_, pass| {
                 pass.streams = vec![Some(stream.clone())];
                 let ids = pass.batch.ids(&stream)?;
-                let is_padded = pass
-                    .batch
-                    .sequences()
-                    .iter()
-                    .any(|sequence| sequence.samples(&stream).ok() != Some(ids.dims()[1]));
-                Ok(if is_padded {
+                Ok(if pass.is_padded(&stream) {
                     ids.mask_fill(pass.batch.padding_mask(&stream)?, -1)
                 } else {
                     ids
@@ -115,14 +110,9 @@ pub(super) fn register(registry: Registry) -> Registry {
             let [_] = site.inputs()?;
             Ok(Layer::stateless(|inputs, pass| {
                 if pass.phase == Phase::Test {
-                    let mut rows =
+                    let rows =
                         inputs[0].ids().map(|ids| ids.float()).or_else(|_| inputs[0].rows())?;
-                    if let Some(padding) =
-                        pass.padding(0, inputs[0].shape()[1..].iter().product())?
-                    {
-                        rows = rows.mask_fill(padding.flatten(1, 2), f32::NAN);
-                    }
-                    pass.write(rows);
+                    pass.write(pass.fill_padding(0, rows, f32::NAN)?);
                 }
                 Ok(inputs[0].clone())
             }))

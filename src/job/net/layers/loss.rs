@@ -47,10 +47,7 @@ pub(super) fn register(registry: Registry) -> Registry {
                         format!("it cannot compare {} with {}", inputs[0], inputs[1]).into()
                     );
                 }
-                let mut errors = guess - target;
-                if let Some(padding) = pass.padding(1, inputs[1].shape()[1..].iter().product())? {
-                    errors = errors.mask_fill(padding.flatten(1, 2), 0.0);
-                }
+                let errors = pass.fill_padding(1, guess - target, 0.0)?;
                 pass.loss(errors.square().sum() * (scale / records as f64));
                 Ok(inputs[0].clone())
             }))

@@ -53,6 +53,7 @@ pub(super) fn register(registry: Registry) -> Registry {
                 return Err(format!("its `top` is above the width of {input}").into());
             }
             Ok(Layer::stateless(move |inputs, pass| {
+                pass.steps_per_step = top;
                 Ok(best(inputs[0].steps()?, top)
                     .reshape([pass.batch.sequences().len() as i64, -1])
                     .into())

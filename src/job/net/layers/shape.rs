@@ -6,7 +6,7 @@ use super::{Nothing, Size};
 use crate::{
     comm::Failure,
     job::{
-        Features, Layer, Registry,
+        Features, Layer, Pass, Registry,
         net::{settings::settings, value::floats},
     },
 };
@@ -44,7 +44,8 @@ pub(super) fn register(registry: Registry) -> Registry {
         })
         .layer("slice", |Slice { axis, parts: Size(parts), part }, site| {
             let [_] = site.inputs()?;
-            Ok(Layer::stateless(move |inputs, _| {
+            Ok(Layer::stateless(move |inputs, pass| {
+                check_unpadded(axis, pass)?;
                 let size = inputs[0].shape().get(axis).copied().filter(|&size| size >= parts && part < parts);
                 let size = size.ok_or_else(|| format!("{} has no `part` {part} of {parts} along `axis` {axis}", inputs[0]))?;
                 let [start, end] = [part, part + 1].map(|part| part * size / parts);
@@ -52,7 +53,8 @@ pub(super) fn register(registry: Registry) -> Registry {
             }))
         })
         .layer("concat", |Concat { axis }, _| {
-            Ok(Layer::stateless(move |inputs, _| {
+            Ok(Layer::stateless(move |inputs, pass| {
+                check_unpadded(axis, pass)?;
                 check_alike(inputs, Some(axis))?;
                 together!(inputs, tensors => Tensor::cat(tensors, axis + 1))
             }))
@@ -77,6 +79,18 @@ pub(super) fn register(registry: Registry) -> Registry {
                 }
             }))
         })
+}
+
+/// Along padded steps, a record's result would depend on the longest in its batch.
+fn check_unpadded(axis: usize, pass: &Pass) -> Result<(), Failure> {
+    match pass.streams.iter().flatten().find(|stream| axis == 0 && pass.is_padded(stream)) {
+        Some(stream) => Err(format!(
+            "its `axis` 0 is the steps of {stream:?}, whose sequences differ in length: \
+             set `axis = 1` for their width, or give them one length"
+        )
+        .into()),
+        None => Ok(()),
+    }
 }
 
 fn check_alike(inputs: &[Features], but_for: Option<usize>) -> Result<(), Failure> {
