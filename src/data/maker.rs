@@ -54,6 +54,11 @@ impl<O> Maker<O> {
                 if let (Some(habits), Ok(Some((batch, _)))) = (habits, &mut batch) {
                     habits.anticipate(batch);
                 }
+                if is_early && cfg!(feature = "cuda") {
+                    // On CUDA, another stream does not wait for what a batcher computes in place.
+                    // Burn leaves a failure on the tensors, for their reader to report.
+                    drop(device.sync());
+                }
                 Made { batch, skipped }
             };
             if !is_early {

@@ -116,9 +116,9 @@ impl Writer {
                 files,
             };
             let (config, failure) = (self.config.clone(), self.failure.clone());
+            let stream = Stream::lease();
             *thread = Some(thread::spawn(move || {
-                let written =
-                    catch_panic(|| Stream::lease().run(|| write(post, &config, manifest, shares)));
+                let written = catch_panic(|| stream.run(|| write(post, &config, manifest, shares)));
                 let panicked =
                     |message| Err(CheckpointError::at(&config.workspace)(message).into());
                 if let Err(error) = written.unwrap_or_else(panicked) {

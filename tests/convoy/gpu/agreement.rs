@@ -1,5 +1,7 @@
 //! A GPU gives the results of Flex, and takes over its runs.
 
+use std::sync::Mutex;
+
 use burn::{
     module::Param,
     optim::{GradientsParams, OptimizerRecord},
@@ -18,6 +20,7 @@ use crate::{
         all_rules,
         sparse::{Scorer, fit, outcome},
     },
+    training::{local_sgd, updater},
     transports::on_every_transport,
 };
 
@@ -162,4 +165,24 @@ fn a_checkpoint_of_one_backend_resumes_on_the_other() {
             1e-4,
         );
     }
+}
+
+#[test]
+fn what_one_thread_writes_in_place_the_next_one_reads() {
+    let device = gpu().inner();
+    // Each thread gets the only handle to memory that the first has allocated.
+    let relay = Mutex::new(Some(Tensor::<1>::from_data([1.0; 8], &device)));
+    let pass_on = || {
+        let mut held = relay.lock().unwrap();
+        *held = held.take().map(|values| values * 2.0 + 1.0);
+    };
+    local_sgd(2, 1)
+        .run(Net::new(0, &cpu()), updater(Rule::sgd()), |_, _| {
+            pass_on();
+            Ok(())
+        })
+        .unwrap();
+    pass_on();
+    let values = relay.into_inner().unwrap().unwrap().into_data();
+    assert_close(&values.iter().collect::<Vec<f64>>(), &[15.0; 8], 0.0);
 }
