@@ -42,7 +42,10 @@ pub(crate) fn flat<const D: usize>(tensor: Tensor<D>) -> Tensor<1> {
 }
 
 /// To Burn's `reshape`, a size of 0 means the old size.
-fn reshaped<const OLD: usize, const D: usize>(tensor: Tensor<OLD>, shape: Shape) -> Tensor<D> {
+pub(super) fn reshaped<const OLD: usize, const D: usize>(
+    tensor: Tensor<OLD>,
+    shape: Shape,
+) -> Tensor<D> {
     if shape.num_elements() == 0 {
         Tensor::empty(shape, (&tensor.device(), tensor.dtype()))
     } else {

@@ -239,6 +239,8 @@ impl<M: Module> Peer<M> {
         grads: GradientsParams,
     ) -> M {
         let Updater { optimizer, whole, .. } = updater;
+        #[cfg(feature = "gpu")]
+        let grads = crate::params::gpu::pack_single_filters(&model, grads);
         whole.step(optimizer, model, grads, |model, optimizer, grads| {
             (self.optimize)(model, optimizer, lr, grads)
         })

@@ -4,7 +4,8 @@ use std::sync::Mutex;
 
 use burn::{
     module::Param,
-    optim::{GradientsParams, OptimizerRecord},
+    nn::conv::Conv2dConfig,
+    optim::{AdamConfig, GradientsAccumulator, GradientsParams, OptimizerRecord},
     tensor::DType,
 };
 use burn_convoy::{
@@ -185,4 +186,27 @@ fn what_one_thread_writes_in_place_the_next_one_reads() {
     pass_on();
     let values = relay.into_inner().unwrap().unwrap().into_data();
     assert_close(&values.iter().collect::<Vec<f64>>(), &[15.0; 8], 0.0);
+}
+
+#[test]
+fn burns_optimizers_train_a_convolution_with_one_filter() {
+    let trained = |device: Device| {
+        let start = (0..).map(|index| 0.4 * f64::from(noise(9, index)));
+        let conv = with_weights(Conv2dConfig::new([3, 1], [4, 4]).init(&device), start);
+        let step = local_sgd(1, 1).run(conv, AdamConfig::new().init(), |conv, optimizer| {
+            let mut sum = GradientsAccumulator::new();
+            for batch in 0..3 {
+                let pixels = (0..150).map(|index| noise(batch, index)).collect();
+                let images = Tensor::from_data(TensorData::new(pixels, [2, 3, 5, 5]), &device);
+                let grads = conv.forward(images).square().mean().backward();
+                // As a metric or a split layer does, which decides what Burn fuses.
+                device.sync()?;
+                sum.accumulate(&conv, GradientsParams::from_grads(grads, &conv));
+            }
+            device.sync()?;
+            Ok(weights(&optimizer.step(0.05, conv, sum.grads(), 6)?))
+        });
+        step.unwrap().remove(0)
+    };
+    assert_close(&trained(gpu()), &trained(cpu()), 1e-4);
 }
